@@ -1,0 +1,45 @@
+import { AgentEnvError } from "./errors.js";
+
+export function abortError(signal: AbortSignal): AgentEnvError {
+  return new AgentEnvError("aborted", "The call was aborted", { cause: signal.reason });
+}
+
+export function throwIfAborted(signal: AbortSignal | undefined): void {
+  if (signal?.aborted) throw abortError(signal);
+}
+
+/** Each signal has one real listener, so that any number of calls share it without a warning. */
+const watchers = new WeakMap<AbortSignal, { handlers: Set<() => void>; fire: () => void }>();
+
+/** Runs `handler` on abort (at once if that has happened), until the result is disposed. */
+export function onAbort(
+  signal: AbortSignal | undefined,
+  handler: (error: AgentEnvError) => void,
+): Disposable {
+  if (signal?.aborted) handler(abortError(signal));
+  if (!signal || signal.aborted) return { [Symbol.dispose]: () => undefined };
+  let watcher = watchers.get(signal);
+  if (!watcher) {
+    const handlers = new Set<() => void>();
+    watcher = { handlers, fire: () => handlers.forEach((each) => each()) };
+    watchers.set(signal, watcher);
+  }
+  const { handlers, fire } = watcher;
+  const own = (): void => handler(abortError(signal));
+  if (handlers.size === 0) signal.addEventListener("abort", fire, { once: true });
+  handlers.add(own);
+  return {
+    [Symbol.dispose]: () => {
+      if (handlers.delete(own) && handlers.size === 0) signal.removeEventListener("abort", fire);
+    },
+  };
+}
+
+/** Stops waiting for `work` on abort. The work itself goes on, so others can share it. */
+export function abortable<T>(work: Promise<T>, signal: AbortSignal | undefined): Promise<T> {
+  if (!signal) return work;
+  return new Promise((resolve, reject) => {
+    const watch = onAbort(signal, reject);
+    void work.then(resolve, reject).finally(() => watch[Symbol.dispose]());
+  });
+}

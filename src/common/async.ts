@@ -1,0 +1,75 @@
+import type { AgentEnvError } from "./errors.js";
+
+export interface Deferred<T> {
+  promise: Promise<T>;
+  resolve(this: void, value: T): void;
+  reject(this: void, error: unknown): void;
+}
+
+/** A promise that is settled from outside. Its rejection is never an unhandled one. */
+export function deferred<T = void>(): Deferred<T> {
+  let resolve!: (value: T) => void;
+  let reject!: (error: unknown) => void;
+  const promise = new Promise<T>((...settle) => ([resolve, reject] = settle));
+  promise.catch(ignore);
+  return { promise, resolve, reject };
+}
+
+export function ignore(): undefined {
+  return undefined;
+}
+
+const LONGEST_TIMEOUT_MS = 2 ** 31 - 1;
+
+/** `setTimeout` for any duration. Dispose of the result to cancel it. */
+export function startTimer(ms: number, fire: () => void, { unref = false } = {}): Disposable {
+  let timer: NodeJS.Timeout;
+  const arm = (left: number): void => {
+    const step = Math.min(left, LONGEST_TIMEOUT_MS);
+    timer = setTimeout(() => (left > step ? arm(left - step) : fire()), step);
+    if (unref) timer.unref();
+  };
+  arm(ms);
+  return { [Symbol.dispose]: () => clearTimeout(timer) };
+}
+
+/**
+ * Rejects with `late()` unless `work` settles within `ms`. Time counts in ticks of at most a
+ * second, so a caller that blocks the event loop does not make a healthy peer look late.
+ */
+export function withDeadline<T>(
+  work: Promise<T>,
+  ms: number,
+  late: () => AgentEnvError,
+): Promise<T> {
+  return new Promise((resolve, reject) => {
+    const tick = Math.min(ms / 2, 1000);
+    let left = ms;
+    const timer = setInterval(() => {
+      if ((left -= tick) > 0) return;
+      clearInterval(timer);
+      reject(late());
+    }, tick);
+    void work.then(resolve, reject).finally(() => clearInterval(timer));
+  });
+}
+
+/** Like `Promise.all`, but waits for every one before it throws the first failure. */
+export async function allSettled<T>(work: Iterable<Promise<T>>): Promise<T[]> {
+  const failures: unknown[] = [];
+  const values = await Promise.all(
+    [...work].map((each) => each.catch((error: unknown) => void failures.push(error))),
+  );
+  if (failures.length > 0) throw failures[0];
+  return values as T[];
+}
+
+/** Runs `work` once for all callers. After a failure the next call tries again. */
+export function once<T>(work: () => Promise<T>): () => Promise<T> {
+  let running: Promise<T> | undefined;
+  return () =>
+    (running ??= work().catch((error: unknown) => {
+      running = undefined;
+      throw error;
+    }));
+}

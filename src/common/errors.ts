@@ -1,0 +1,148 @@
+import type { ExecResult } from "./exec-result.js";
+
+/** Whose doing a failure is: score a `guest` fault, retry a `host` fault, fix a `caller` fault. */
+export type Fault = "caller" | "guest" | "host";
+
+/** The fault that a code carries unless the place that raises it knows better. */
+const USUAL_FAULT = {
+  invalid_argument: "caller",
+  not_found: "caller",
+  already_exists: "caller",
+  permission_denied: "host",
+  invalid_state: "caller",
+  aborted: "caller",
+  interrupted: "caller",
+  capacity: "host",
+  no_space: "host",
+  too_large: "caller",
+  corrupt: "host",
+  incompatible: "host",
+  unavailable: "host",
+  host_unsupported: "host",
+  command_failed: "guest",
+  callback_failed: "caller",
+  build_failed: "caller",
+  guest_crashed: "guest",
+  vmm_lost: "host",
+  snapshot_lost: "host",
+  internal: "host",
+} as const;
+
+/** What went wrong. Later releases may add codes. */
+export type ErrorCode = keyof typeof USUAL_FAULT;
+
+const PASSING: readonly ErrorCode[] = [
+  "capacity",
+  "no_space",
+  "unavailable",
+  "vmm_lost",
+  "snapshot_lost",
+];
+
+/** What an {@link AgentEnvError} may carry beside its code and message. */
+export interface ErrorDetails {
+  fault?: Fault;
+  cause?: unknown;
+  retryable?: boolean;
+  result?: ExecResult;
+}
+
+/** An {@link AgentEnvError} as plain data. */
+export interface ErrorJson {
+  name: string;
+  code: ErrorCode;
+  message: string;
+  fault: Fault;
+  retryable: boolean;
+  /** The cause's message. */
+  cause?: string;
+  result?: ExecResult;
+}
+
+/** The one error type of the library. */
+export class AgentEnvError extends Error {
+  override readonly name = "AgentEnvError";
+  readonly code: ErrorCode;
+  readonly fault: Fault;
+  /** Whether the same work may succeed if it is tried again. */
+  readonly retryable: boolean;
+  /** The command's result, for `command_failed` and for a `build_failed` that ran one. */
+  declare readonly result?: ExecResult;
+
+  constructor(code: ErrorCode, message: string, details: ErrorDetails = {}) {
+    super(message, "cause" in details ? { cause: details.cause } : undefined);
+    this.code = code;
+    this.fault = details.fault ?? USUAL_FAULT[code];
+    this.retryable = details.retryable ?? (this.fault === "host" && PASSING.includes(code));
+    if (details.result) this.result = details.result;
+  }
+
+  toJSON(): ErrorJson {
+    const { name, code, message, fault, retryable, cause, result } = this;
+    return {
+      name,
+      code,
+      message,
+      fault,
+      retryable,
+      ...(cause === undefined ? {} : { cause: messageOf(cause) }),
+      ...(result ? { result } : {}),
+    };
+  }
+}
+
+/** Words for anything that can be thrown, even a value whose `toString` throws. */
+export function messageOf(thrown: unknown): string {
+  try {
+    return thrown instanceof Error ? thrown.message : String(thrown);
+  } catch {
+    return "a value that cannot be printed";
+  }
+}
+
+/** The `code` of a Node system error, such as `ENOENT`. */
+export function errnoOf(thrown: unknown): string | undefined {
+  const code = (thrown as { code?: unknown } | null | undefined)?.code;
+  return typeof code === "string" && /^E[A-Z0-9]+$/.test(code) ? code : undefined;
+}
+
+const HOST_ERRNO: Partial<Record<string, ErrorCode>> = {
+  ENOSPC: "no_space",
+  EDQUOT: "no_space",
+  EFBIG: "no_space",
+  EACCES: "permission_denied",
+  EPERM: "permission_denied",
+  EROFS: "permission_denied",
+  EMFILE: "capacity",
+  ENFILE: "capacity",
+  ENOMEM: "capacity",
+  EAGAIN: "capacity",
+  EIO: "unavailable",
+  ECANCELED: "aborted",
+};
+
+/** Types whatever was thrown on the host. `doing` completes "Cannot …". */
+export function toAgentEnvError(thrown: unknown, doing?: string): AgentEnvError {
+  if (thrown instanceof AgentEnvError) return thrown;
+  if (thrown instanceof Error && thrown.name === "SuppressedError" && "suppressed" in thrown) {
+    // A disposer failed while unwinding; the first failure is the one that names the cause.
+    return toAgentEnvError(thrown.suppressed, doing);
+  }
+  const aborted = thrown instanceof Error && thrown.name === "AbortError";
+  const code = aborted ? "aborted" : (HOST_ERRNO[errnoOf(thrown) ?? ""] ?? "internal");
+  const message = doing ? `Cannot ${doing}: ${messageOf(thrown)}` : messageOf(thrown);
+  return new AgentEnvError(code, message, { cause: thrown });
+}
+
+/** For `.catch`: gives `undefined` on these system errors and throws the rest again. */
+export function ignoring(...codes: string[]): (thrown: unknown) => undefined {
+  return (thrown) => {
+    if (codes.includes(errnoOf(thrown) ?? "")) return undefined;
+    throw thrown;
+  };
+}
+
+/** Whether `thrown` is an {@link AgentEnvError} with one of these codes. */
+export function hasCode(thrown: unknown, ...codes: ErrorCode[]): thrown is AgentEnvError {
+  return thrown instanceof AgentEnvError && codes.includes(thrown.code);
+}

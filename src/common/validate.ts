@@ -1,0 +1,83 @@
+import { inspect } from "node:util";
+import { z } from "zod";
+import { AgentEnvError } from "./errors.js";
+import type { OnProgress } from "./progress.js";
+
+function show(value: unknown): string {
+  return inspect(value, {
+    depth: 1,
+    maxStringLength: 80,
+    maxArrayLength: 8,
+    breakLength: Infinity,
+  });
+}
+
+function valueAt(input: unknown, path: readonly PropertyKey[]): unknown {
+  return path.reduce((at, key) => (at as Record<PropertyKey, unknown> | undefined)?.[key], input);
+}
+
+/** In a union, the branch that got furthest into the value has the most useful complaint. */
+function sharpest(issue: z.core.$ZodIssue): z.core.$ZodIssue {
+  if (issue.code !== "invalid_union") return issue;
+  const inner = issue.errors
+    .flatMap((branch) => branch.slice(0, 1))
+    .find((each) => each.path.length > 0 || !["invalid_type", "invalid_value"].includes(each.code));
+  return inner ? sharpest({ ...inner, path: [...issue.path, ...inner.path] }) : issue;
+}
+
+/** Says what is wrong with `input`, naming the field and the value that it has. */
+export function describeIssue(error: z.ZodError, input: unknown, what: string): string {
+  const [first] = error.issues;
+  if (!first) return `Invalid ${what}`;
+  const issue = sharpest(first);
+  if (issue.code === "unrecognized_keys") {
+    const path = [...issue.path, issue.keys[0] ?? ""];
+    return `Unknown field "${path.join(".")}" in ${what} (got ${show(valueAt(input, path))})`;
+  }
+  const where = issue.path.length > 0 ? `"${issue.path.join(".")}" in ${what}` : what;
+  const reason = issue.code === "invalid_key" ? (issue.issues[0] ?? issue) : issue;
+  const why = reason.message.replace(/^Invalid (input|option): /, "");
+  return `Invalid ${where}: ${why} (got ${show(valueAt(input, issue.path))})`;
+}
+
+/** Checks a caller's argument. `what` is its name, such as "the options of fork". */
+export function parseArgument<T>(schema: z.ZodType<T>, input: unknown, what: string): T {
+  const parsed = schema.safeParse(input);
+  if (parsed.success) return parsed.data;
+  throw new AgentEnvError("invalid_argument", describeIssue(parsed.error, input, what));
+}
+
+/** Checks the options of `call`. They may be left out, and an `undefined` one is absent. */
+export function parseOptions<T>(schema: z.ZodType<T>, input: unknown, call: string): T {
+  const plain = typeof input === "object" && input !== null && !Array.isArray(input);
+  const given = plain
+    ? Object.fromEntries(Object.entries(input).filter(([, value]) => value !== undefined))
+    : input;
+  return parseArgument(schema, given === undefined ? {} : given, `the options of ${call}`);
+}
+
+/** Environment variables. One that is `undefined` is absent. */
+export type Env = Readonly<Record<string, string | undefined>>;
+
+/** Text that can pass through a system call. */
+export const text = z.string().refine((value) => !value.includes("\0"), "must not contain NUL");
+
+export const envSchema = z
+  .record(text.regex(/^[^=]+$/, "a name must not be empty or contain ="), text.optional())
+  .transform(
+    (env) =>
+      Object.fromEntries(Object.entries(env).filter(([, value]) => value !== undefined)) as Record<
+        string,
+        string
+      >,
+  );
+
+export const durationSchema = z.number().positive().max(Number.MAX_SAFE_INTEGER);
+
+export const signalSchema = z.instanceof(AbortSignal).optional();
+
+export function callback<T>(): z.ZodType<T> {
+  return z.custom<T>((value) => typeof value === "function", "expected a function");
+}
+
+export const progressSchema = callback<OnProgress>().optional();
