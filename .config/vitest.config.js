@@ -1,14 +1,22 @@
 import { fileURLToPath } from "node:url";
 import { defineConfig } from "vitest/config";
+import { isolatedPool } from "./isolated-pool.js";
 
-export default defineConfig({
+const NETWORKED = "test/**/*.net.test.ts";
+
+const project = (test) => ({
   root: fileURLToPath(new URL("..", import.meta.url)),
   // Node 20 cannot parse `await using`.
   oxc: { target: "es2022" },
-  test: {
-    include: ["test/**/*.test.ts"],
-    testTimeout: 180_000,
-    hookTimeout: 300_000,
-    maxWorkers: 2,
-  },
+  test: { testTimeout: 180_000, hookTimeout: 300_000, ...test },
 });
+
+export default defineConfig(
+  project({
+    maxWorkers: 2,
+    projects: [
+      project({ name: "plain", include: ["test/**/*.test.ts"], exclude: [NETWORKED] }),
+      project({ name: "networked", include: [NETWORKED], pool: isolatedPool }),
+    ],
+  }),
+);
