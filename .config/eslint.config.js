@@ -32,11 +32,13 @@ const zones = layers.flatMap((row, depth) =>
   }),
 );
 
+const unused = ["error", { ignoreUsingDeclarations: true, ignoreRestSiblings: true }];
+
 export default tseslint.config(
   { ignores: ["dist", "native/out", "docs/reference"] },
   js.configs.recommended,
   tseslint.configs.recommended,
-  { rules: { "no-undef": "off" } },
+  { rules: { "no-undef": "off", "@typescript-eslint/no-unused-vars": unused } },
   {
     files: ["src/**/*.ts"],
     extends: [tseslint.configs.recommendedTypeChecked],
@@ -48,6 +50,7 @@ export default tseslint.config(
     },
     rules: {
       "@typescript-eslint/explicit-function-return-type": ["error", { allowExpressions: true }],
+      "@typescript-eslint/no-unused-vars": unused,
       "import-x/no-cycle": ["error", { ignoreExternal: true }],
       "import-x/no-restricted-paths": ["error", { basePath: root, zones }],
     },

@@ -35,18 +35,20 @@ export function startTimer(ms: number, fire: () => void, { unref = false } = {})
 
 /**
  * Rejects with `late()` unless `work` settles within `ms`. Time counts in ticks of at most a
- * second, so a caller that blocks the event loop does not make a healthy peer look late.
+ * second, so a caller that blocks the event loop does not make a healthy peer look late. Ticks at
+ * which `excused` holds do not count.
  */
 export function withDeadline<T>(
   work: Promise<T>,
   ms: number,
   late: () => AgentEnvError,
+  excused: () => boolean = () => false,
 ): Promise<T> {
   return new Promise((resolve, reject) => {
     const tick = Math.min(ms / 2, 1000);
     let left = ms;
     const timer = setInterval(() => {
-      if ((left -= tick) > 0) return;
+      if (excused() || (left -= tick) > 0) return;
       clearInterval(timer);
       reject(late());
     }, tick);

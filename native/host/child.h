@@ -1,0 +1,22 @@
+/* A child process. The job that starts it stays as its parent thread until it exits, so the
+ * parent-death signal fires only when the host process dies. A child is also a source: its memory,
+ * by address. */
+#ifndef AGENTENV_CHILD_H
+#define AGENTENV_CHILD_H
+
+#include <sys/types.h>
+
+#include "source.h"
+
+struct child;
+extern const struct object_type child_type;
+
+/* Opens /proc/PID/pagemap, sure that the pid is still this child's. A descriptor or -errno. */
+int child_open_pagemap(struct child *child);
+
+/* Starts a program from PATH in a session of its own, with default signal handling. `fds[i]`
+ * becomes its descriptor i, and -1 is /dev/null. `cwd` may be NULL. Returns the pid or -errno. */
+pid_t spawn_program(char *const *argv, char *const *env, const char *cwd, const int *fds,
+                    size_t count);
+
+#endif

@@ -1,0 +1,153 @@
+/* A runtime's one FUSE mount, and the threads that serve it. Mounting goes through fusermount3,
+ * started here by posix_spawn: libfuse would fork, which stalls a large process. */
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "child.h"
+#include "fuse_files.h"
+
+enum { MOST_THREADS = 32 };
+
+struct server;
+
+struct worker {
+    struct server *server;
+    pthread_t thread;
+    struct fuse_buf buffer;
+};
+
+struct server {
+    struct object object;
+    struct fuse_session *session;
+    bool mounted;
+    size_t worker_count;
+    struct worker workers[MOST_THREADS];
+    char path[];
+};
+
+/* `channel` becomes descriptor 3, `log` takes its messages. Returns 0 or -errno. */
+static int fusermount(const char *flags, const char *path, int channel, int log) {
+    char *argv[] = {"fusermount3", (char *)flags, "--", (char *)path, NULL};
+    char *env[] = {"_FUSE_COMMFD=3", NULL};
+    pid_t pid = spawn_program(argv, env, "/", (int[]){-1, -1, log, channel}, 4);
+    int status = 0;
+    while (pid > 0 && waitpid(pid, &status, 0) < 0 && errno == EINTR) {
+    }
+    return pid < 0 ? pid : status ? -EPERM : 0;
+}
+
+static int receive_fd(int channel) {
+    char byte;
+    _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))];
+    struct iovec payload = {&byte, 1};
+    struct msghdr message = {.msg_iov = &payload,
+                             .msg_iovlen = 1,
+                             .msg_control = control,
+                             .msg_controllen = sizeof control};
+    int fd = -EMFILE;
+    if (recvmsg(channel, &message, MSG_CMSG_CLOEXEC | MSG_DONTWAIT) < 0)
+        return -errno;
+    if (CMSG_FIRSTHDR(&message))
+        memcpy(&fd, CMSG_DATA(CMSG_FIRSTHDR(&message)), sizeof fd);
+    return fd;
+}
+
+/* Returns the descriptor of /dev/fuse, or -errno. */
+static int mount_folder(struct server *server, int log) {
+    int pair[2];
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) < 0)
+        return -errno;
+    /* Root runs its VMMs as other users. The private folder above the mount keeps the rest out. */
+    const char *flags = geteuid() == 0 ? "-ofsname=agentenv,subtype=agentenv,noatime,allow_other"
+                                       : "-ofsname=agentenv,subtype=agentenv,noatime";
+    int result = fusermount(flags, server->path, pair[1], log);
+    server->mounted = result == 0;
+    if (server->mounted)
+        result = receive_fd(pair[0]);
+    close(pair[0]);
+    close(pair[1]);
+    return result;
+}
+
+/* A worker can be cancelled only while it waits for a request, when it holds nothing. */
+static void *work(void *argument) {
+    struct worker *worker = argument;
+    struct fuse_session *session = worker->server->session;
+    for (;;) {
+        int received = fuse_session_receive_buf(session, &worker->buffer);
+        if (received == 0 || received == -EBADF)
+            return NULL;
+        pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, NULL);
+        if (received > 0)
+            fuse_session_process_buf(session, &worker->buffer);
+        pthread_setcancelstate(PTHREAD_CANCEL_ENABLE, NULL);
+    }
+}
+
+static void server_stop(struct object *object) {
+    struct server *server = (struct server *)object;
+    for (size_t i = 0; i < server->worker_count; i++)
+        pthread_cancel(server->workers[i].thread);
+    for (size_t i = 0; i < server->worker_count; i++) {
+        pthread_join(server->workers[i].thread, NULL);
+        free(server->workers[i].buffer.mem);
+    }
+    server->worker_count = 0;
+    if (server->session)
+        fuse_session_destroy(server->session);
+    server->session = NULL;
+    if (server->mounted)
+        fusermount("-uzq", server->path, -1, -1);
+    server->mounted = false;
+}
+
+static const struct object_type server_type = {
+    .destroy = server_stop, .stop = server_stop, .stop_phase = STOP_TRANSPORTS};
+
+static int start(struct server *server, const struct call *call) {
+    struct fuse_args arguments = FUSE_ARGS_INIT(1, (char *[]){"agentenv"});
+    server->session = fuse_session_new(&arguments, &fuse_files, sizeof fuse_files, call->context);
+    fuse_opt_free_args(&arguments);
+    int fd = server->session ? mount_folder(server, (int)call_number(call, 1)) : -ENOMEM;
+    if (fd < 0)
+        return fd;
+    /* With such a name libfuse takes over the descriptor, and mounts nothing itself. */
+    char name[32];
+    (void)snprintf(name, sizeof name, "/dev/fd/%d", fd);
+    if (fuse_session_mount(server->session, name) < 0) {
+        close(fd);
+        return -EIO;
+    }
+    while (server->worker_count < smaller(call_number(call, 0), MOST_THREADS)) {
+        struct worker *worker = &server->workers[server->worker_count];
+        worker->server = server;
+        int error = thread_start(&worker->thread, "ae-fuse", work, worker);
+        if (error)
+            return error;
+        server->worker_count++;
+    }
+    return 0;
+}
+
+/* Job. [threads, a descriptor for fusermount3's messages] and the folder to mount on. */
+OPERATION(fuse_mount) {
+    struct server *server = object_new(&server_type, sizeof *server + call->size + 1);
+    if (!server)
+        return -ENOMEM;
+    memcpy(server->path, call->bytes, call->size);
+    int error = start(server, call);
+    if (!error)
+        return context_publish(call->context, server);
+    object_release(server);
+    return error;
+}
+
+/* Job. The folder on which a dead runtime left its mount. */
+OPERATION(fuse_unmount) {
+    return fusermount("-uzq", (const char *)call->bytes, -1, -1);
+}

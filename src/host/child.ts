@@ -1,0 +1,144 @@
+import { writeFile } from "node:fs/promises";
+import { Socket } from "node:net";
+import { constants } from "node:os";
+import { deferred, ignore } from "../common/async.js";
+import { ignoring } from "../common/errors.js";
+import { KiB } from "../common/units.js";
+import type { Native } from "./native.js";
+import { nativePath } from "./paths.js";
+
+export interface SpawnRequest {
+  program: string;
+  args: readonly string[];
+  cwd: string;
+  /** Descriptors 3, 4, …: a copy of one of ours, or a new socket whose other end we keep. */
+  fds?: readonly (number | "socket")[];
+  /** Options of the launcher: see native/launcher. */
+  launcher?: readonly string[];
+}
+
+export interface Exit {
+  code: number | null;
+  signal: string | null;
+}
+
+/** The second argument of `child_add_fd`. */
+const [COPY_OF_OURS, COPY_OF_LAST, NEW_SOCKET] = [0, 1, 2];
+const SIGNALLED = 256;
+const LOG_BYTES = 8 * KiB;
+
+function toExit(status: number): Exit {
+  if (status < SIGNALLED) return { code: status, signal: null };
+  const name = Object.entries(constants.signals).find(([, n]) => n === status - SIGNALLED)?.[0];
+  return { code: null, signal: name ?? `signal ${status - SIGNALLED}` };
+}
+
+export function describeExit(exit: Exit): string {
+  return exit.signal ? `was killed by ${exit.signal}` : `exited with code ${exit.code}`;
+}
+
+/** A process that dies with us. It has an empty environment and a session of its own. */
+export class Child implements AsyncDisposable {
+  /** Our ends of the sockets that were asked for, in order. They close with the child. */
+  readonly sockets: Socket[] = [];
+  /** Also the id of its memory as a source. */
+  readonly id: number;
+  pid = 0;
+  readonly #native: Native;
+  readonly #exit = deferred<Exit>();
+  #running = false;
+  #log: Buffer = Buffer.alloc(0);
+
+  private constructor(native: Native) {
+    this.#native = native;
+    this.id = native.call("child_new", []);
+  }
+
+  static async spawn(native: Native, request: SpawnRequest): Promise<Child> {
+    const child = new Child(native);
+    try {
+      await child.#start(request);
+      return child;
+    } catch (error) {
+      child.#exit.resolve({ code: null, signal: null });
+      await child[Symbol.asyncDispose]();
+      throw error;
+    }
+  }
+
+  /** Resolves, with the log complete, once it has been reaped. */
+  get exited(): Promise<Exit> {
+    return this.#exit.promise;
+  }
+
+  /** The end of what it wrote to stdout and stderr. */
+  get log(): string {
+    return this.#log.toString();
+  }
+
+  signal(name: "SIGKILL" | "SIGCONT" | "SIGTERM"): void {
+    if (!this.#running || !this.#native.open) return;
+    try {
+      this.#native.call("child_signal", [this.id, constants.signals[name]]);
+    } catch (error) {
+      ignoring("ESRCH")(error);
+    }
+  }
+
+  /** Sends SIGSTOP, and waits until every thread has stopped. */
+  async freeze(): Promise<void> {
+    await this.#native.run("child_freeze", [this.id], { doing: "stop the VMM" });
+  }
+
+  /** Higher is killed sooner. A host may refuse, and then nothing changes. */
+  async setOomScore(score: number): Promise<void> {
+    if (this.#running) await writeFile(`/proc/${this.pid}/oom_score_adj`, `${score}`).catch(ignore);
+  }
+
+  async [Symbol.asyncDispose](): Promise<void> {
+    this.signal("SIGKILL");
+    await this.exited;
+    for (const socket of this.sockets) socket.destroy();
+    this.#native.stalls.recoverers.delete(this.id);
+    await this.#native.release(this.id);
+  }
+
+  #addSocket(): Socket {
+    const fd = this.#native.call("child_add_fd", [this.id, NEW_SOCKET], { doing: "open a socket" });
+    return new Socket({ fd, readable: true, writable: true }).on("error", ignore);
+  }
+
+  async #start({ program, args, cwd, fds = [], launcher = [] }: SpawnRequest): Promise<void> {
+    const native = this.#native;
+    const output = this.#addSocket().on("data", (chunk) => {
+      this.#log = Buffer.concat([this.#log, chunk]).subarray(-LOG_BYTES);
+    });
+    const outputEnded = new Promise((resolve) => output.on("close", resolve));
+    native.call("child_add_fd", [this.id, COPY_OF_LAST]);
+    for (const fd of fds) {
+      if (fd === "socket") this.sockets.push(this.#addSocket());
+      else native.call("child_add_fd", [this.id, COPY_OF_OURS, fd]);
+    }
+
+    const argv = [nativePath("agentenv-launcher"), "--parent", `${process.pid}`, ...launcher];
+    argv.push(...(program ? ["--", program, ...args] : []));
+    const started = new Promise<number>((resolve) => native.onStarted.set(this.id, resolve));
+    const status = native.run("child_run", [this.id, argv.length, 0], {
+      bytes: [cwd, ...argv, ""].join("\0"),
+      doing: `start ${program}`,
+    });
+    try {
+      this.pid = await Promise.race([started, status]);
+    } finally {
+      native.onStarted.delete(this.id);
+    }
+    this.#running = true;
+    void status
+      .catch(() => SIGNALLED + constants.signals.SIGKILL)
+      .then(async (result) => {
+        this.#running = false;
+        await outputEnded;
+        this.#exit.resolve(toExit(result));
+      });
+  }
+}

@@ -1,0 +1,117 @@
+import { rmdirSync, rmSync } from "node:fs";
+import { lstat, mkdir, rmdir } from "node:fs/promises";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { withDeadline } from "../common/async.js";
+import { Cleanup } from "../common/cleanup.js";
+import { AgentEnvError, ignoring, toAgentEnvError } from "../common/errors.js";
+import { Child, type SpawnRequest } from "./child.js";
+import { Native } from "./native.js";
+import { OwnedFolder } from "./owned-folder.js";
+
+/** A Unix socket's path has 107 bytes, of which we need about 70. */
+const LONGEST_TMPDIR = 32;
+
+async function privateRoot(): Promise<string> {
+  const uid = process.geteuid?.() ?? 0;
+  const base = Buffer.byteLength(tmpdir()) <= LONGEST_TMPDIR ? tmpdir() : "/tmp";
+  const root = join(base, `agentenv-${uid}`);
+  await mkdir(root, { mode: 0o700 }).catch(ignoring("EEXIST"));
+  const status = await lstat(root);
+  if (status.isDirectory() && status.uid === uid && (status.mode & 0o077) === 0) return root;
+  throw new AgentEnvError(
+    "permission_denied",
+    `Cannot use ${root}: it must be a folder that only this user can open. Remove it, or set TMPDIR.`,
+  );
+}
+
+const MOUNT = "mount";
+
+/** A runtime's place on this machine: the native helper, and a folder for its mount and sockets. */
+export class Host implements AsyncDisposable {
+  readonly #background = new Set<Promise<unknown>>();
+
+  private constructor(
+    readonly native: Native,
+    /** Outside the home, so that nothing which walks the home meets the mount. */
+    readonly folder: OwnedFolder,
+    readonly warn: (error: AgentEnvError) => void,
+  ) {}
+
+  static async open(warn: (error: AgentEnvError) => void): Promise<Host> {
+    await using undo = new Cleanup();
+    const native = new Native();
+    undo.defer(() => native.close());
+    const root = await privateRoot();
+    const host = new Host(native, await OwnedFolder.create(root), warn);
+    undo.move();
+    await host.inBackground(
+      "clear what a dead runtime left",
+      OwnedFolder.reap(root, (path) => host.#removeMountPoint(path)),
+    );
+    return host;
+  }
+
+  get mountPoint(): string {
+    return join(this.folder.path, MOUNT);
+  }
+
+  spawn(request: SpawnRequest): Promise<Child> {
+    return Child.spawn(this.native, request);
+  }
+
+  /** A deadline that stands still while guests wait for data that the host owes them. */
+  within<T>(ms: number, work: Promise<T>, late: () => AgentEnvError): Promise<T> {
+    return withDeadline(work, ms, late, this.native.stalls.pending);
+  }
+
+  /** For work that no caller waits on: a failure is a warning, and `idle` waits for it. */
+  inBackground(doing: string, work: Promise<unknown>): Promise<void> {
+    const tracked = work
+      .then(
+        () => undefined,
+        (error: unknown) => this.warn(toAgentEnvError(error, doing)),
+      )
+      .finally(() => this.#background.delete(tracked));
+    this.#background.add(tracked);
+    return tracked;
+  }
+
+  async idle(): Promise<void> {
+    while (this.#background.size > 0) await Promise.all(this.#background);
+  }
+
+  async [Symbol.asyncDispose](): Promise<void> {
+    await this.idle();
+    await this.native.close();
+    try {
+      await rmdir(this.mountPoint).catch(ignoring("ENOENT"));
+    } catch (error) {
+      await this.folder.abandon();
+      throw error;
+    }
+    await this.folder[Symbol.asyncDispose]();
+  }
+
+  /** Blocks. For the moment when the process exits. */
+  closeNow(): void {
+    this.native.closeNow();
+    try {
+      rmdirSync(this.mountPoint);
+    } catch (error) {
+      ignoring("ENOENT")(error);
+    }
+    rmSync(this.folder.path, { recursive: true, force: true });
+  }
+
+  /** By `rmdir`, which never enters the mount. */
+  async #removeMountPoint(folder: string): Promise<void> {
+    const path = join(folder, MOUNT);
+    await rmdir(path).catch(async (error: unknown) => {
+      ignoring("ENOENT", "EBUSY", "ENOTCONN")(error);
+      // It fails where there is no mount, as when another reaper was quicker.
+      await this.native.run("fuse_unmount", [], { bytes: path }).catch(ignoring("EPERM"));
+      await rmdir(path).catch(ignoring("ENOENT"));
+    });
+  }
+}

@@ -1,0 +1,60 @@
+import { createRequire } from "node:module";
+import { getSystemErrorMap } from "node:util";
+import { constants } from "node:os";
+import type Koffi from "koffi";
+import { AgentEnvError, messageOf } from "../common/errors.js";
+import { nativePath } from "./paths.js";
+
+/** A C pointer. */
+export type Pointer = bigint;
+
+type Input = [numbers: Float64Array, count: number, bytes: Uint8Array | null, size: number];
+
+/** The C helper's entry points: see native/host/call.h. */
+export interface Library {
+  open(events: [number]): Pointer | null;
+  closeNow(context: Pointer): void;
+  call(context: Pointer | null, operation: Pointer, ...input: Input): number;
+  start(context: Pointer, operation: Pointer, ...input: [...Input, background: boolean]): number;
+  operation(name: string): Pointer;
+}
+
+let loaded: Library | undefined;
+
+function load(): Library {
+  const koffi = createRequire(import.meta.url)("koffi") as typeof Koffi;
+  const native = koffi.load(nativePath("libagentenv.so"));
+  const input = "void *, void *, const void *, size_t, const void *, size_t";
+  const operations = new Map<string, Pointer>();
+  return {
+    open: native.func("void *ae_open(_Out_ int *)") as Library["open"],
+    closeNow: native.func("void ae_close_now(void *)") as Library["closeNow"],
+    call: native.func(`double ae_call(${input})`) as Library["call"],
+    start: native.func(`double ae_start(${input}, bool)`) as Library["start"],
+    operation(name) {
+      const pointer = operations.get(name) ?? (native.symbol(`ae_${name}`) as Pointer);
+      operations.set(name, pointer);
+      return pointer;
+    },
+  };
+}
+
+/** Loads the helper on first use, so that importing the package does nothing. */
+export function library(): Library {
+  try {
+    return (loaded ??= load());
+  } catch (cause) {
+    throw new AgentEnvError(
+      "host_unsupported",
+      `Cannot load the native helper: ${messageOf(cause)}. Run "npx agentenv setup".`,
+      { cause },
+    );
+  }
+}
+
+/** An error like those of `node:fs`, for a negative errno. `doing` completes "Cannot …". */
+export function systemError(errno: number, doing: string): Error & { code: string } {
+  const name = Object.entries(constants.errno).find(([, number]) => number === -errno)?.[0];
+  const [code, words] = getSystemErrorMap().get(errno) ?? [name ?? `E${-errno}`, "system error"];
+  return Object.assign(new Error(`Cannot ${doing}: ${words} (${code})`), { code, errno });
+}
