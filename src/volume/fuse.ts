@@ -1,0 +1,68 @@
+import { mkdir, open, readFile, rm } from "node:fs/promises";
+import { availableParallelism } from "node:os";
+import { join } from "node:path";
+import { AgentEnvError, errnoOf, messageOf } from "../common/errors.js";
+import type { Host } from "../host/host.js";
+import type { Attachment, Transport } from "./transport.js";
+import type { Volume } from "./volume.js";
+
+/** A thread is held for as long as a read waits for the host's disk, so there are some to spare. */
+const THREADS = Math.max(8, availableParallelism());
+
+/** Volumes as files in the runtime's one FUSE mount. */
+export class FuseTransport implements Transport {
+  readonly name = "fuse";
+  readonly #host: Host;
+  readonly #server: number;
+
+  private constructor(host: Host, server: number) {
+    this.#host = host;
+    this.#server = server;
+  }
+
+  static async mount(host: Host): Promise<FuseTransport> {
+    const logPath = host.folder.newPath("log");
+    await mkdir(host.mountPoint, { mode: 0o700 });
+    const log = await open(logPath, "wx");
+    try {
+      const options = { bytes: host.mountPoint, doing: "run fusermount3" };
+      return new FuseTransport(
+        host,
+        await host.native.run("fuse_mount", [THREADS, log.fd], options),
+      );
+    } catch (cause) {
+      const why = (await readFile(logPath, "utf8")).trim() || messageOf(cause);
+      const fix =
+        errnoOf(cause) === "ENOENT"
+          ? 'Install the package "fuse3".'
+          : "This user needs to read and write /dev/fuse, and a container needs CAP_SYS_ADMIN.";
+      throw new AgentEnvError("host_unsupported", `Cannot mount FUSE: ${why}. ${fix}`, { cause });
+    } finally {
+      await log.close();
+      await rm(logPath);
+    }
+  }
+
+  attach(volume: Volume): Promise<Attachment> {
+    const path = join(this.#host.mountPoint, `${volume.id}`);
+    const detach = async (): Promise<void> => {
+      if (volume.kind === "ram" && this.#host.native.open) await this.#evict(volume, path);
+    };
+    return Promise.resolve({ path, [Symbol.asyncDispose]: detach });
+  }
+
+  async [Symbol.asyncDispose](): Promise<void> {
+    await this.#host.native.release(this.#server);
+  }
+
+  /**
+   * The kernel keeps a file's pages until a look-up tells it that the file has gone. Another process
+   * makes that look-up: a thread of ours that waited on our own mount could outlast a `kill -9`.
+   */
+  async #evict(volume: Volume, path: string): Promise<void> {
+    await this.#host.native.release(volume.id);
+    const launcher = ["--look-up", path];
+    await using child = await this.#host.spawn({ program: "", args: [], cwd: "/", launcher });
+    await child.exited;
+  }
+}

@@ -1,0 +1,83 @@
+import { Cleanup } from "../common/cleanup.js";
+import type { Recover } from "../host/stalls.js";
+import {
+  damaged,
+  decodeIndex,
+  ENTRY_BYTES,
+  HEADER_BYTES,
+  parseFrame,
+  parseTrailer,
+} from "./lsmt.js";
+import { giveUp, type Source } from "./source.js";
+import { Table } from "./table.js";
+import { findPayload, WRAPPER_BYTES } from "./tar-wrapper.js";
+import { isZfile, openZfile } from "./zfile.js";
+
+export interface LayerContent {
+  table: Table;
+  /** 0 if it takes the size of the layers below. */
+  virtualSize: number;
+}
+
+export interface ReadLayerOptions {
+  /** What errors call it. */
+  name: string;
+  /** Hears of ZFile blocks that fail their checksum. */
+  recover?: Recover;
+  signal?: AbortSignal;
+}
+
+/** Reads a finished layer of `size` bytes: LSMT, perhaps in a ZFile, perhaps in a tar wrapper. */
+export async function readLayer(
+  blob: Source,
+  size: number,
+  o: ReadLayerOptions,
+): Promise<LayerContent> {
+  const { name, signal, recover = giveUp(name) } = o;
+  await using held = new Cleanup();
+  const head = await blob.read(0, Math.min(size, WRAPPER_BYTES + HEADER_BYTES), { signal });
+  let window = findPayload(head, size, name);
+  let source = blob;
+  if (isZfile(head.subarray(window.start))) {
+    const plain = await openZfile(blob, window, { name, recover, signal });
+    source = held.use(plain.source);
+    window = { start: 0, size: plain.size };
+  }
+
+  if (window.size < 2 * HEADER_BYTES) throw damaged(name, "it is truncated");
+  const read = (offset: number, length: number): Promise<Buffer> =>
+    source.read(window.start + offset, length, { signal });
+  const header = parseFrame(await read(0, HEADER_BYTES), name);
+  if (!header.isHeader || !header.isData) throw damaged(name, "it has no LSMT header");
+  const end = await read(window.size - HEADER_BYTES, HEADER_BYTES);
+  const { indexOffset, entryCount, virtualSize } = parseTrailer(end, window.size, name);
+  const extents = await decodeIndex(await read(indexOffset, entryCount * ENTRY_BYTES), {
+    dataEnd: indexOffset,
+    shift: window.start,
+    sorted: true,
+    name,
+  });
+  return { table: await Table.of(blob.native, source, extents), virtualSize };
+}
+
+/** Reads a layer that upstream's tools have not sealed: a data file, and a log of its writes. */
+export async function readUnsealedLayer(
+  data: Source,
+  o: { dataSize: number; log: Buffer; name: string },
+): Promise<LayerContent> {
+  const { dataSize, log, name } = o;
+  if (parseFrame(log, name).isData) throw damaged(name, "its index file has a data file's header");
+  const { virtualSize } = parseFrame(await data.read(0, HEADER_BYTES), name);
+  const options = { dataEnd: dataSize, shift: 0, sorted: false, name };
+  const writes = await decodeIndex(log.subarray(HEADER_BYTES), options);
+
+  // Later writes win, so this is a merge sort whose merge is the one that stacks layers.
+  const replay = async (from: number, to: number): Promise<Table> => {
+    if (to - from <= 1) return Table.of(data.native, data, writes.subarray(3 * from, 3 * to));
+    const middle = Math.floor((from + to) / 2);
+    await using earlier = await replay(from, middle);
+    await using later = await replay(middle, to);
+    return await Table.merge(data.native, [earlier, later]);
+  };
+  return { table: await replay(0, writes.length / 3), virtualSize };
+}

@@ -1,0 +1,44 @@
+import { rename, unlink } from "node:fs/promises";
+import { ignoring } from "../common/errors.js";
+import type { Native } from "../host/native.js";
+import { giveUp, Source } from "./source.js";
+
+/** Where volumes keep the layers that no manifest names yet. */
+export interface Workspace {
+  readonly native: Native;
+  /** A new path on the home's file system, in a folder that is reaped with this runtime. */
+  scratchPath(): string;
+  inBackground(doing: string, work: Promise<unknown>): Promise<void>;
+}
+
+/** A layer's file while it is private. It appears at its first write, and goes unless it is moved. */
+export class ScratchFile extends Source {
+  #path: string | null;
+
+  constructor(space: Workspace) {
+    const path = space.scratchPath();
+    const id = space.native.call("file_create", [], { bytes: path });
+    super(space.native, id, [], giveUp("a layer on the host's disk"));
+    this.#path = path;
+  }
+
+  async write(offset: number, bytes: Uint8Array): Promise<void> {
+    await this.native.run("file_write", [this.id, offset], { bytes, doing: "write a layer" });
+  }
+
+  /** Sets its size, and syncs it. */
+  async sync(size: number): Promise<void> {
+    await this.native.run("file_sync", [this.id, size], { doing: "sync a layer" });
+  }
+
+  /** The file stays open and pinned, and from now on outlives this object. */
+  async moveTo(path: string): Promise<void> {
+    if (this.#path) await rename(this.#path, path);
+    this.#path = null;
+  }
+
+  protected override async free(): Promise<void> {
+    await super.free();
+    if (this.#path) await unlink(this.#path).catch(ignoring("ENOENT"));
+  }
+}

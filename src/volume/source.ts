@@ -1,0 +1,92 @@
+import { constants } from "node:os";
+import { setTimeout } from "node:timers/promises";
+import { allSettled } from "../common/async.js";
+import { dispose, Shared } from "../common/cleanup.js";
+import { AgentEnvError, toAgentEnvError } from "../common/errors.js";
+import { systemError } from "../host/library.js";
+import type { JobOptions, Native } from "../host/native.js";
+import type { Recover, Stall } from "../host/stalls.js";
+
+const { EBADMSG, ENODATA, ERANGE, ENOSPC, EDQUOT } = constants.errno;
+
+/** A full host disk is often a passing state, as when a drain is about to be cancelled. */
+const FULL_DISK_PATIENCE_MS = 3000;
+const FULL_DISK_POLL_MS = 100;
+
+/** Why a request stalled. `name` is what was being read, such as "layer 1a2b…". */
+export function stallError({ errno, offset }: Stall, name: string): AgentEnvError {
+  if (errno === -EBADMSG) {
+    return new AgentEnvError("corrupt", `Cannot read ${name}: it was altered near byte ${offset}`);
+  }
+  if (errno === -ENODATA || errno === -ERANGE) {
+    return new AgentEnvError("corrupt", `Cannot read ${name}: it is truncated`);
+  }
+  return toAgentEnvError(systemError(errno, `read or write ${name}`));
+}
+
+/** For a source whose faults nothing can mend. */
+export function giveUp(name: string): Recover {
+  return async (stall, waitedMs) => {
+    const full = stall.errno === -ENOSPC || stall.errno === -EDQUOT;
+    if (!full || waitedMs > FULL_DISK_PATIENCE_MS) throw stallError(stall, name);
+    await setTimeout(FULL_DISK_POLL_MS);
+  };
+}
+
+/** Bytes that the C helper can read. It keeps the sources that it reads from. */
+export class Source extends Shared {
+  /** `parts` are retained. A source that can stall by itself has a `recover`. */
+  constructor(
+    readonly native: Native,
+    readonly id: number,
+    protected parts: readonly Shared[] = [],
+    recover?: Recover,
+  ) {
+    super();
+    for (const part of parts) part.retain();
+    if (recover) native.stalls.recoverers.set(id, recover);
+  }
+
+  /** Opens a file to read, and pins it against collection. */
+  static async file(native: Native, path: string, recover = giveUp(path)): Promise<Source> {
+    const id = await native.run("file_open", [], { bytes: path, doing: `open ${path}` });
+    return new Source(native, id, [], recover);
+  }
+
+  /** A remote blob, as a folder of block files: `recover` fetches those that a read misses. */
+  static blocks(
+    native: Native,
+    o: { folder: string; size: number; blockSize: number; recover: Recover },
+  ): Source {
+    const id = native.call("blocks_new", [o.size, o.blockSize], { bytes: o.folder });
+    return new Source(native, id, [], o.recover);
+  }
+
+  /** This source, with each chunk checked against its SHA-256 at its first read, or at `every`. */
+  async checked(o: {
+    size: number;
+    chunkSize: number;
+    sums: Uint8Array;
+    every?: boolean;
+    recover: Recover;
+  }): Promise<Source> {
+    const numbers = [this.id, o.size, o.chunkSize, o.every ? 1 : 0];
+    const id = await this.native.run("checked_new", numbers, { bytes: o.sums });
+    return new Source(this.native, id, [this], o.recover);
+  }
+
+  read(offset: number, length: number, o?: JobOptions): Promise<Buffer> {
+    return this.native.fetch("source_read", [this.id, offset, length], o);
+  }
+
+  /** The SHA-256 of each chunk of the first `size` bytes, back to back. */
+  sums(size: number, chunkSize: number, o?: JobOptions): Promise<Buffer> {
+    return this.native.fetch("source_sums", [this.id, size, chunkSize], o);
+  }
+
+  protected async free(): Promise<void> {
+    await this.native.release(this.id);
+    this.native.stalls.recoverers.delete(this.id);
+    await allSettled(this.parts.map(dispose));
+  }
+}

@@ -1,0 +1,98 @@
+import { Cleanup, dispose } from "../common/cleanup.js";
+import { toAgentEnvError } from "../common/errors.js";
+import { Failure } from "../common/failure.js";
+import type { Stall } from "../host/stalls.js";
+import { Layer } from "./layer.js";
+import { ScratchFile, type Workspace } from "./scratch-file.js";
+import { Stack } from "./stack.js";
+import { Table } from "./table.js";
+import { View } from "./view.js";
+
+/** RAM is read-only and cached, a disk has a writable top, and a read-only disk has neither. */
+export type VolumeKind = "ram" | "disk" | "read-only disk";
+
+/** A stack as a VMM sees it, once a transport has attached it. */
+export class Volume implements AsyncDisposable {
+  readonly id: number;
+  /** Raised when a request can never be served. The VMMs that use it must be killed. */
+  readonly failure = new Failure();
+  readonly #space: Workspace;
+  /** When each parked request first stalled, by ticket. */
+  readonly #stalledSince = new Map<number, number>();
+  #stack: Stack;
+  #watchStack: Disposable;
+  #top: ScratchFile | null;
+
+  /** Retains the stack. Past the stack's own size, a larger volume reads as zeros. */
+  constructor(
+    space: Workspace,
+    stack: Stack,
+    readonly kind: VolumeKind,
+    readonly size = stack.size,
+  ) {
+    const { native } = space;
+    this.#space = space;
+    this.#top = kind === "disk" ? new ScratchFile(space) : null;
+    const isRam = kind === "ram" ? 1 : 0;
+    this.id = native.call("volume_new", [stack.view.id, size, isRam, this.#top?.id ?? 0]);
+    this.#stack = stack.retain();
+    this.#watchStack = stack.lost.watch(this.failure.raise);
+    native.onParked.set(this.id, (ticket, stall) => {
+      this.#mend(ticket, stall).catch((error: unknown) =>
+        this.failure.raise(toAgentEnvError(error)),
+      );
+    });
+  }
+
+  /** The host disk that writes since the last seal take. */
+  get writtenBytes(): number {
+    return this.#space.native.call("volume_used_bytes", [this.id]);
+  }
+
+  /** Seals the top in place and opens a fresh one. The caller disposes of the stack it is given. */
+  async seal(): Promise<Stack> {
+    const [space, below, file] = [this.#space, this.#stack, this.#top];
+    if (!file) return below.retain();
+    await using next = new ScratchFile(space);
+    await using view = new View(space.native, null, null);
+    const id = await space.native.run("volume_seal", [this.id, next.id, view.id]);
+    if (id === 0) return below.retain();
+
+    const table = new Table(space.native, id, [file]);
+    await view.shown(table, below.view);
+    const inputs = new Cleanup();
+    const top = inputs.use(new Layer({ table, virtualSize: below.size }, file));
+    const makeTop = (): Promise<Layer> => Promise.resolve(top.retain());
+    this.#top = next.retain();
+    this.#stack = Stack.growing(space, view.retain(), { below, makeTop, inputs });
+    this.#watchStack[Symbol.dispose]();
+    this.#watchStack = this.#stack.lost.watch(this.failure.raise);
+    await dispose(below);
+    return this.#stack.retain();
+  }
+
+  /** Fails parked and later requests, which a killed VMM may need before it can exit. */
+  async close(): Promise<void> {
+    const { native } = this.#space;
+    native.onParked.delete(this.id);
+    if (native.open) await native.run("volume_close", [this.id]);
+  }
+
+  async [Symbol.asyncDispose](): Promise<void> {
+    this.#watchStack[Symbol.dispose]();
+    await using parts = new Cleanup();
+    parts.use(this.#stack);
+    parts.defer(() => dispose(this.#top));
+    parts.defer(() => this.#space.native.release(this.id));
+    await this.close();
+  }
+
+  async #mend(ticket: number, stall: Stall): Promise<void> {
+    const { native } = this.#space;
+    const since = this.#stalledSince.get(ticket) ?? performance.now();
+    this.#stalledSince.set(ticket, since);
+    await native.stalls.mend(stall, since);
+    const parkedAgain = await native.run("volume_retry", [this.id, ticket]);
+    if (!parkedAgain) this.#stalledSince.delete(ticket);
+  }
+}
