@@ -1,0 +1,69 @@
+/** What is stored about a snapshot. docs/formats.md describes it; `record.ts` gives it a version. */
+import { z } from "zod";
+
+const count = z.number().int().nonnegative();
+const strings = z.record(z.string(), z.string());
+
+export const machineShapeSchema = z.object({
+  vcpus: count,
+  memoryMiB: count,
+  diskMiB: count,
+  driveSlots: count,
+  /** Beside the disks. A restore cannot add or remove any. */
+  devices: z.array(z.string()),
+});
+export type MachineShape = z.infer<typeof machineShapeSchema>;
+
+/** What a restore needs to be the same. */
+export const vmmIdentitySchema = z.object({
+  name: z.string(),
+  version: z.string(),
+  accelerator: z.enum(["kvm", "tcg"]),
+  cpu: z.string(),
+});
+export type VmmIdentity = z.infer<typeof vmmIdentitySchema>;
+
+export const layerRefSchema = z.object({
+  /** The SHA-256 of its chunk sums or, with an `origin`, whatever that kind of origin says. */
+  id: z.string().regex(/^[0-9a-f]{64}$/),
+  bytes: count,
+  /** For a layer that is not ours: where its provider finds it. */
+  origin: z.looseObject({ kind: z.string() }).optional(),
+});
+export type LayerRef = z.infer<typeof layerRefSchema>;
+
+export const stackRefSchema = z.object({
+  size: count,
+  /** Bottom first. */
+  layers: z.array(layerRefSchema),
+  baseCount: count,
+});
+export type StackRef = z.infer<typeof stackRefSchema>;
+
+/** What the host knows about a guest, and hands on to whatever starts from its snapshot. */
+export const contextSchema = z.object({
+  /** The image's settings for commands. */
+  image: z.object({ env: strings, user: z.string(), cwd: z.string() }),
+  /** Given when a sandbox was started, over the image's. */
+  env: strings,
+});
+export type Context = z.infer<typeof contextSchema>;
+
+export const manifestSchema = z.object({
+  id: z.string(),
+  parentId: z.string().nullable(),
+  createdAt: z.iso.datetime(),
+  shape: machineShapeSchema,
+  vmm: vmmIdentitySchema,
+  context: contextSchema,
+  /** The VMM's own format, gzipped, in base 64. */
+  deviceState: z.string(),
+  memory: stackRefSchema,
+  /** The root, then the drives, in the order of their slots. */
+  disks: z.array(stackRefSchema).min(1),
+});
+export type Manifest = z.infer<typeof manifestSchema>;
+
+export function layersOf(manifest: Manifest): LayerRef[] {
+  return [manifest.memory, ...manifest.disks].flatMap((stack) => stack.layers);
+}

@@ -1,0 +1,53 @@
+/** The seam between a machine and its VMM. Nothing above it asks which VMM it has. */
+import type { Duplex } from "node:stream";
+import type { Failure } from "../common/failure.js";
+import type { Child } from "../host/child.js";
+import type { MachineShape, VmmIdentity } from "../store/manifest.js";
+import type { Table } from "../volume/table.js";
+
+export const GUEST_MAC = "06:00:0a:00:02:0f";
+
+/** What a VMM is given, at a boot and at a restore alike. */
+export interface Launch {
+  shape: MachineShape;
+  /** An empty folder of its own, for sockets and small files. */
+  folder: string;
+  /** To be mapped privately. At a boot it reads as zeros, and a VMM may do without it. */
+  ramPath: string;
+  /** The root disk, then one for each drive slot. */
+  diskPaths: readonly string[];
+  /** Raised when the machine can no longer run. The VMM raises it too, when it exits. */
+  failure: Failure;
+}
+
+export interface BootFiles {
+  /** An ELF file. */
+  kernel: string;
+  initramfs: string | null;
+}
+
+/** Where a relay finds the guest's network card. */
+export type Nic = { kind: "socket"; path: string } | { kind: "tap"; pid: number; name: string };
+
+/** One VMM process. Disposing kills it, and waits for it to exit. */
+export interface Vmm extends AsyncDisposable {
+  readonly process: Child;
+  readonly nic: Nic;
+  /** Lets the guest run: after a boot, a restore or a freeze. Gives a new stream to its agent. */
+  run(): Promise<Duplex>;
+  /** Pauses, saves the device state alone, and stops the process. It cuts the agent's stream. */
+  freeze(): Promise<Buffer>;
+  /** While frozen: the ranges of RAM that differ from `ramPath`. See `scanRam`. */
+  changedMemory(): Promise<Table>;
+}
+
+export interface VmmDriver {
+  readonly identity: VmmIdentity;
+  /** Whether RAM may be a block device. */
+  readonly acceptsBlockRam: boolean;
+  /** Up to this many changed bytes, copying them is quicker than a hand-over. */
+  readonly copyLimitBytes: number;
+  /** Both give a VMM whose guest has not run yet. */
+  boot(launch: Launch, files: BootFiles): Promise<Vmm>;
+  restore(launch: Launch, deviceState: Buffer): Promise<Vmm>;
+}

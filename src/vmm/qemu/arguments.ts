@@ -1,0 +1,75 @@
+import { GUEST_MAC, type BootFiles, type Launch } from "../driver.js";
+import { KERNEL_ARGUMENTS } from "../kernel-arguments.js";
+
+export type Accelerator = "kvm" | "tcg";
+
+/** QEMU's descriptors, and its files in its own folder. */
+export const [QMP_FD, AGENT_FD, STATE_FD] = [3, 4, 5];
+export const NIC_SOCKET = "nic";
+export const AGENT_CHARDEV = "agent";
+
+/**
+ * In software, byte-wise string instructions are slow, and so are five-level page tables. The guest
+ * picks other code when it is not offered them.
+ */
+export const EMULATED_CPU = "max,-erms,-fsrm,-la57,-svm";
+
+/** In an option list a comma is written twice. */
+const quoted = (text: string): string => text.replaceAll(",", ",,");
+
+/** The machine, which must be the same at a restore as it was at the boot. */
+export function machineArguments(launch: Launch, accelerator: Accelerator): string[] {
+  const { shape, ramPath, diskPaths } = launch;
+  const virtio = [
+    ...diskPaths.map((_, index) => `virtio-blk-device,drive=disk${index}`),
+    "virtio-serial-device,max_ports=2",
+    `virtio-net-device,netdev=nic,mac=${GUEST_MAC}`,
+    "virtio-balloon-device,free-page-reporting=on",
+    "virtio-rng-device",
+  ];
+  const disks = diskPaths.map((filename, index) =>
+    JSON.stringify({
+      driver: filename.startsWith("/dev/") ? "host_device" : "file",
+      "node-name": `disk${index}`,
+      filename,
+      locking: "off",
+      discard: "unmap",
+      cache: { "no-flush": true },
+    }),
+  );
+  return [
+    ["-nodefaults", "-no-user-config", "-no-reboot", "-S"],
+    ["-display", "none"],
+    ["-machine", "microvm,acpi=on,rtc=on,memory-backend=ram,suppress-vmdesc=on,mem-merge=off"],
+    accelerator === "kvm"
+      ? ["-accel", "kvm", "-cpu", "host"]
+      : ["-accel", "tcg,tb-size=64", "-cpu", EMULATED_CPU],
+    ["-smp", `${shape.vcpus}`, "-m", `${shape.memoryMiB}`],
+    [
+      "-object",
+      `memory-backend-file,id=ram,share=off,size=${shape.memoryMiB}M,mem-path=${quoted(ramPath)}`,
+    ],
+    ["-global", "migration.send-configuration=off", "-global", "virtio-mmio.force-legacy=false"],
+    ["-chardev", `socket,id=qmp,fd=${QMP_FD}`, "-mon", "chardev=qmp,mode=control"],
+    ["-chardev", "stdio,id=console,signal=off", "-serial", "chardev:console"],
+    ["-chardev", `socket,id=${AGENT_CHARDEV},fd=${AGENT_FD}`],
+    ["-netdev", `stream,id=nic,server=on,addr.type=unix,addr.path=${NIC_SOCKET}`],
+    disks.flatMap((disk) => ["-blockdev", disk]),
+    // The guest probes the buses in order, which makes the root disk /dev/vda.
+    virtio.flatMap((device, bus) => ["-device", `${device},bus=virtio-mmio-bus.${bus}`]),
+    ["-device", `virtserialport,chardev=${AGENT_CHARDEV},name=agentenv`],
+  ].flat();
+}
+
+export function bootArguments(
+  files: BootFiles,
+  accelerator: Accelerator,
+  tscKhz: number,
+): string[] {
+  // An emulated TSC is the host's, and calibrating it against an emulated timer can hang under load.
+  const emulated = [`tsc_early_khz=${tscKhz}`, "tsc=reliable", "no_timer_check", "mitigations=off"];
+  const line = [...KERNEL_ARGUMENTS, "reboot=t", "agentenv.channel=serial"];
+  if (accelerator === "tcg") line.push(...emulated);
+  const initramfs = files.initramfs ? ["-initrd", files.initramfs] : [];
+  return ["-kernel", files.kernel, ...initramfs, "-append", line.join(" ")];
+}

@@ -1,0 +1,101 @@
+import { open, writeFile } from "node:fs/promises";
+import { join } from "node:path";
+import { Cleanup } from "../../common/cleanup.js";
+import { AgentEnvError } from "../../common/errors.js";
+import { MiB } from "../../common/units.js";
+import type { Host } from "../../host/host.js";
+import { findProgram, hostCpu } from "../../host/probes.js";
+import type { VmmIdentity } from "../../store/manifest.js";
+import type { BootFiles, Launch, Vmm, VmmDriver } from "../driver.js";
+import { spawnVmm } from "../process.js";
+import {
+  bootArguments,
+  EMULATED_CPU,
+  machineArguments,
+  STATE_FD,
+  type Accelerator,
+} from "./arguments.js";
+import { QemuVmm } from "./vmm.js";
+
+const PROGRAM = "qemu-system-x86_64";
+const STATE = "state";
+
+function atLeast(version: string, wanted: string): boolean {
+  return version.localeCompare(wanted, "en", { numeric: true }) >= 0;
+}
+
+/** Major and minor: `microvm` is no versioned machine, so state is portable only within those. */
+async function versionOf(host: Host, program: string): Promise<string> {
+  await using child = await host.spawn({ program, args: ["--version"], cwd: "/" });
+  await child.exited;
+  const version = /version (\d+\.\d+)/.exec(child.log)?.[1];
+  if (version && atLeast(version, "7.2")) return version;
+  const found = version ?? child.log.trim();
+  throw new AgentEnvError(
+    "host_unsupported",
+    `Cannot use ${program}: 7.2 or later is needed (${found})`,
+  );
+}
+
+/** QEMU's `microvm` machine, on KVM or in software. */
+export class QemuDriver implements VmmDriver {
+  readonly acceptsBlockRam = true;
+  readonly copyLimitBytes = 64 * MiB;
+
+  private constructor(
+    private readonly host: Host,
+    private readonly program: string,
+    private readonly tscKhz: number,
+    readonly identity: VmmIdentity,
+  ) {}
+
+  static async open(host: Host, accelerator: Accelerator): Promise<QemuDriver> {
+    const program = await findProgram(PROGRAM);
+    if (!program) {
+      const message = `Cannot find ${PROGRAM}. Install the package "qemu-system-x86".`;
+      throw new AgentEnvError("host_unsupported", message);
+    }
+    const [version, { model, tscKhz }] = await Promise.all([versionOf(host, program), hostCpu()]);
+    // An emulated guest keeps time by the host's TSC, so it depends on that rate and no more.
+    const cpu =
+      accelerator === "kvm" ? model : `${EMULATED_CPU} at ${(tscKhz / 1e6).toFixed(1)} GHz`;
+    return new QemuDriver(host, program, tscKhz, { name: "qemu", version, accelerator, cpu });
+  }
+
+  boot(launch: Launch, files: BootFiles): Promise<Vmm> {
+    const args = bootArguments(files, this.identity.accelerator, this.tscKhz);
+    return this.#start(launch, args, [], (vmm) => vmm.started());
+  }
+
+  async restore(launch: Launch, deviceState: Buffer): Promise<Vmm> {
+    const path = join(launch.folder, STATE);
+    await writeFile(path, deviceState);
+    // Never `exec:`, which breaks the serial port. Later versions take no plain file by `fd:`.
+    const uri = atLeast(this.identity.version, "8.2") ? `file:${STATE}` : `fd:${STATE_FD}`;
+    const file = await open(path);
+    try {
+      return await this.#start(launch, ["-incoming", "defer"], [file.fd], (vmm) => vmm.load(uri));
+    } finally {
+      await file.close();
+    }
+  }
+
+  async #start(
+    launch: Launch,
+    args: string[],
+    fds: number[],
+    prepare: (vmm: QemuVmm) => Promise<void>,
+  ): Promise<Vmm> {
+    await using undo = new Cleanup();
+    const child = await spawnVmm(this.host, launch, {
+      name: "QEMU",
+      program: this.program,
+      args: [...machineArguments(launch, this.identity.accelerator), ...args],
+      fds: ["socket", "socket", ...fds],
+    });
+    const vmm = undo.use(new QemuVmm(this.host, launch, child));
+    await prepare(vmm);
+    undo.move();
+    return vmm;
+  }
+}

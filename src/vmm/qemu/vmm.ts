@@ -1,0 +1,118 @@
+import { once } from "node:events";
+import { readFile, rm } from "node:fs/promises";
+import { createServer, type Socket } from "node:net";
+import { join } from "node:path";
+import type { Duplex } from "node:stream";
+import { ignore } from "../../common/async.js";
+import { MiB } from "../../common/units.js";
+import type { Child } from "../../host/child.js";
+import type { Host } from "../../host/host.js";
+import type { Table } from "../../volume/table.js";
+import type { Launch, Nic, Vmm } from "../driver.js";
+import { awaitVmm } from "../process.js";
+import { findRam, scanRam } from "../ram-map.js";
+import { AGENT_CHARDEV, NIC_SOCKET } from "./arguments.js";
+import { Qmp } from "./qmp.js";
+
+const SAVED_STATE = "saved-state";
+const AGENT_SOCKET = "agent";
+
+/** One QEMU process, driven over QMP. */
+export class QemuVmm implements Vmm {
+  readonly nic: Nic;
+  readonly #host: Host;
+  readonly #launch: Launch;
+  readonly #qmp: Qmp;
+  /** Connected since the start, and so there for the first run. */
+  #firstStream: Socket | undefined;
+  #stream: Socket | undefined;
+
+  constructor(
+    host: Host,
+    launch: Launch,
+    readonly process: Child,
+  ) {
+    const [control, agent] = process.sockets as [Socket, Socket];
+    this.nic = { kind: "socket", path: join(launch.folder, NIC_SOCKET) };
+    this.#host = host;
+    this.#launch = launch;
+    this.#qmp = new Qmp(control);
+    this.#firstStream = agent;
+  }
+
+  /** Resolves once QEMU has made its devices. */
+  async started(): Promise<void> {
+    await this.#await("start", this.#qmp.call("query-status"));
+  }
+
+  async load(uri: string): Promise<void> {
+    const capabilities = [{ capability: "events", state: true }];
+    const steps = [
+      this.#qmp.call("migrate-set-capabilities", { capabilities }),
+      this.#qmp.call("migrate-incoming", { uri }),
+      this.#qmp.loaded,
+    ];
+    await this.#await("load a snapshot", Promise.all(steps));
+  }
+
+  async run(): Promise<Duplex> {
+    this.process.signal("SIGCONT");
+    this.#stream = this.#firstStream ?? (await this.#reconnect());
+    this.#firstStream = undefined;
+    await this.#await("resume", this.#qmp.call("cont"));
+    return this.#stream;
+  }
+
+  async freeze(): Promise<Buffer> {
+    const steps = [
+      this.#qmp.call("stop"),
+      // A paused QEMU still moves bytes between a serial port's socket and guest RAM, which would
+      // leave the queues in RAM ahead of the saved devices. Without a socket it cannot.
+      this.#setAgentBackend({ type: "null", data: {} }),
+      // Despite its name this needs no Xen. With `live`, a second save would abort QEMU 7.2.
+      this.#qmp.call("xen-save-devices-state", { filename: SAVED_STATE, live: false }),
+    ];
+    await this.#await("pause", Promise.all(steps));
+    const path = join(this.#launch.folder, SAVED_STATE);
+    const [state] = await Promise.all([readFile(path), this.#await("stop", this.process.freeze())]);
+    this.#stream?.destroy();
+    return state;
+  }
+
+  async changedMemory(): Promise<Table> {
+    const { ramPath, shape } = this.#launch;
+    const regions = await findRam(this.process, ramPath, shape.memoryMiB * MiB);
+    return scanRam(this.#host.native, this.process, regions);
+  }
+
+  async [Symbol.asyncDispose](): Promise<void> {
+    this.#stream?.destroy();
+    await this.process[Symbol.asyncDispose]();
+  }
+
+  #await<T>(doing: string, work: Promise<T>): Promise<T> {
+    return awaitVmm(this.#host, this.#launch, doing, work);
+  }
+
+  #setAgentBackend(backend: object): Promise<void> {
+    return this.#qmp.call("chardev-change", { id: AGENT_CHARDEV, backend });
+  }
+
+  async #reconnect(): Promise<Socket> {
+    const path = join(this.#launch.folder, AGENT_SOCKET);
+    await rm(path, { force: true });
+    const server = createServer().listen({ path, writableAll: true });
+    try {
+      await once(server, "listening");
+      const addr = { type: "unix", data: { path: AGENT_SOCKET } };
+      const steps = [
+        once(server, "connection") as Promise<[Socket]>,
+        this.#setAgentBackend({ type: "socket", data: { addr, server: false } }),
+      ] as const;
+      const [[socket]] = await this.#await("reconnect", Promise.all(steps));
+      return socket.on("error", ignore);
+    } finally {
+      server.close();
+    }
+  }
+}

@@ -1,0 +1,79 @@
+import { readFile } from "node:fs/promises";
+import { AgentEnvError, toAgentEnvError } from "../common/errors.js";
+import type { Child } from "../host/child.js";
+import { systemError } from "../host/library.js";
+import type { Native } from "../host/native.js";
+import { Table } from "../volume/table.js";
+
+/** A part of guest RAM in a VMM's address space, in bytes. */
+export interface RamRegion {
+  address: number;
+  /** In the RAM file. */
+  offset: number;
+  length: number;
+  /** Mapped over the file, as Firecracker's balloon does. */
+  anonymous: boolean;
+}
+
+async function mappings(child: Child): Promise<(RamRegion & { path: string })[]> {
+  const text = await readFile(`/proc/${child.pid}/maps`, "utf8");
+  return [...text.matchAll(/^(\w+)-(\w+) \S+ (\w+) \S+ (\d+) *(.*)$/gm)].map((line) => {
+    const [address = 0, end = 0, offset = 0] = line.slice(1, 4).map((hex) => parseInt(hex, 16));
+    return {
+      address,
+      offset,
+      length: end - address,
+      anonymous: line[4] === "0",
+      path: line[5] ?? "",
+    };
+  });
+}
+
+/** Where a VMM has mapped the file at `path`, as the VMM sees it, in order of offset. */
+export async function findRam(child: Child, path: string, size: number): Promise<RamRegion[]> {
+  const regions = (await mappings(child)).filter((mapping) => mapping.path === path);
+  const found = regions.reduce((sum, region) => sum + region.length, 0);
+  if (found !== size) {
+    throw new AgentEnvError("vmm_lost", `The VMM maps ${found} of its ${size} bytes of RAM`);
+  }
+  return regions.sort((a, b) => a.offset - b.offset);
+}
+
+/** Cuts regions that were found earlier into the pieces that are mapped there now. */
+export async function remapRam(child: Child, regions: readonly RamRegion[]): Promise<RamRegion[]> {
+  const now = await mappings(child);
+  return regions.flatMap((region) =>
+    now.flatMap(({ anonymous, ...mapping }) => {
+      const address = Math.max(region.address, mapping.address);
+      const end = Math.min(region.address + region.length, mapping.address + mapping.length);
+      const offset = region.offset + (address - region.address);
+      return address < end ? [{ address, offset, length: end - address, anonymous }] : [];
+    }),
+  );
+}
+
+export function lostWithVmm(cause?: unknown): AgentEnvError {
+  const message = "The snapshot's memory was lost: its frozen VMM died before it was copied out";
+  return new AgentEnvError("snapshot_lost", message, { cause });
+}
+
+/** The pages of a frozen VMM that are no longer the RAM file's, as a table that reads from it. */
+export async function scanRam(
+  native: Native,
+  child: Child,
+  regions: readonly RamRegion[],
+  { withoutIoctl = false } = {},
+): Promise<Table> {
+  native.stalls.recoverers.set(child.id, ({ errno }) => {
+    const error = systemError(errno, "read the VMM's memory");
+    return Promise.reject(error.code === "ESRCH" ? lostWithVmm(error) : toAgentEnvError(error));
+  });
+  const pieces = regions.flatMap((each) => [
+    each.address,
+    each.offset,
+    each.length,
+    +each.anonymous,
+  ]);
+  const numbers = [child.id, +withoutIoctl, ...pieces];
+  return new Table(native, await native.run("child_scan", numbers, { doing: "list dirty pages" }));
+}
