@@ -1,0 +1,60 @@
+import { posix } from "node:path";
+import { DIGEST } from "../oci/digest.js";
+import { parseChmod } from "../steps/chmod.js";
+import type { CopySource, CopyStep } from "../steps/step.js";
+import { heredocText, jsonForm, type Instruction } from "./parse.js";
+import type { Scope } from "./scope.js";
+import { expand, invalid, splitWords } from "./words.js";
+
+const GIT = /^(?:git@|git:\/\/|ssh:\/\/|https?:\/\/[^#?]*\.git(?:#.*)?$)/;
+
+/** Plans a COPY or an ADD. */
+export function planCopy(instruction: Instruction, scope: Scope): CopyStep {
+  const { keyword, escape, heredocs } = instruction;
+  const rest = instruction.rest.replace(/(?<=(?:^|\s)<<-?)\s+/g, "");
+  const words = jsonForm(rest) ?? splitWords(rest, escape);
+  const last = words.pop();
+  if (last === undefined || words.length === 0 || last.startsWith("<<")) {
+    throw invalid(`${keyword} needs a source and a destination`);
+  }
+  const flag = (name: string): string | undefined => scope.flag(name).at(-1) || undefined;
+  const [checksum, chmod, chown] = ["checksum", "chmod", "chown"].map(flag);
+  if (checksum && !DIGEST.test(checksum))
+    throw invalid("--checksum takes sha256: and 64 hex digits");
+  if (chmod) parseChmod(chmod);
+
+  const bodies = [...heredocs];
+  const sources = words.map((word): CopySource => {
+    const heredoc = word.startsWith("<<") ? bodies.shift() : undefined;
+    if (heredoc) {
+      const text = heredocText(heredoc);
+      const options = { quotes: false };
+      return {
+        name: heredoc.name,
+        text: heredoc.expands ? expand(text, scope.variables, options) : text,
+      };
+    }
+    const source = scope.expand(word);
+    if (keyword === "ADD" && GIT.test(source))
+      throw invalid("ADD of a Git repository is not supported");
+    if (!/^https?:\/\//.test(source)) {
+      if (checksum) throw invalid("--checksum goes only with a URL");
+      return { pattern: source, unpack: keyword === "ADD" && flag("unpack") !== "false" };
+    }
+    if (keyword === "COPY") throw invalid("COPY takes no URL; use ADD");
+    if (!URL.canParse(source)) throw invalid(`"${source}" is no valid URL`);
+    return { url: source, checksum, unpack: flag("unpack") === "true" };
+  });
+  const target = scope.expand(last);
+  return {
+    kind: "copy",
+    from: scope.origin(scope.flag("from").at(-1)),
+    sources,
+    target: posix.resolve(scope.config.workdir, target),
+    intoFolder: /(?:^|\/)\.{0,2}$/.test(target),
+    chown,
+    chmod,
+    exclude: scope.flag("exclude"),
+    parents: flag("parents") === "true",
+  };
+}

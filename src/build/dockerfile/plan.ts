@@ -1,0 +1,96 @@
+import { posix } from "node:path";
+import type { ImageConfig } from "../oci/image.js";
+import type { Step } from "../steps/step.js";
+import { planCopy } from "./copy.js";
+import { jsonForm, within, type Instruction } from "./parse.js";
+import { planRun } from "./run.js";
+import type { Scope } from "./scope.js";
+import { declareArgs, originOf, type Dockerfile, type Stage } from "./stages.js";
+import { expand, invalid, splitWords, type Variables } from "./words.js";
+
+export interface StagePlan {
+  steps: Step[];
+  /** The configuration after the last step. */
+  config: ImageConfig;
+  /** ENV and ARG together. A stage that is built on this one starts with them. */
+  variables: Variables;
+}
+
+const DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+
+/** Turns a stage into steps, given what it is built on. It reads and runs nothing. */
+export function planStage(
+  dockerfile: Dockerfile,
+  stage: Stage,
+  base: { config: ImageConfig; variables?: Variables },
+): StagePlan {
+  const env = new Map([["PATH", DEFAULT_PATH], ...Object.entries(base.config.env)]);
+  const variables = new Map(base.variables ?? env);
+  const config = { ...base.config };
+  const steps: Step[] = [];
+  within(stage, () => {
+    if (stage.foreignPlatform) {
+      throw invalid(
+        `the platform ${stage.foreignPlatform} is not supported; guests are linux/amd64`,
+      );
+    }
+    const [trigger] = config.onBuild;
+    if (trigger) throw invalid(`the image has ONBUILD ${trigger}, and ONBUILD is not supported`);
+  });
+  for (const instruction of stage.instructions) {
+    const { keyword, label, escape, flags, rest } = instruction;
+    const scope: Scope = {
+      config,
+      variables,
+      expand: (word) => expand(word, variables, { escape }),
+      flag: (name) =>
+        flags.filter((flag) => flag.name === name).map(({ value }) => scope.expand(value)),
+      origin: (from) =>
+        from === undefined ? { context: true } : originOf(from, stage, dockerfile),
+    };
+    within(instruction, () => {
+      switch (keyword) {
+        case "RUN":
+          return steps.push({ label, ...planRun(instruction, scope) });
+        case "COPY":
+        case "ADD":
+          return steps.push({ label, ...planCopy(instruction, scope) });
+        case "WORKDIR":
+          config.workdir = posix.resolve(config.workdir, scope.expand(rest));
+          return steps.push({ label, kind: "folder", path: config.workdir, user: config.user });
+        case "ENV":
+          for (const [name, value] of assignments(instruction, scope)) {
+            env.set(name, value);
+            variables.set(name, value);
+          }
+          return;
+        case "ARG":
+          return declareArgs(instruction, dockerfile, variables);
+        case "USER":
+          if (splitWords(rest, escape).length > 1) throw invalid("USER takes one argument");
+          return (config.user = scope.expand(rest));
+        case "SHELL":
+          config.shell = jsonForm(rest) ?? [];
+          if (config.shell.length === 0) throw invalid('SHELL takes a list, as in ["bash", "-c"]');
+          return;
+        // The rest say how a container is run, and a sandbox runs only what it is asked to.
+      }
+    });
+  }
+  return { steps, config: { ...config, env: Object.fromEntries(env) }, variables };
+}
+
+/** All are expanded before any is set, so `ENV a=1 b=$a` gives b the old a. */
+function assignments({ rest, escape }: Instruction, scope: Scope): [string, string][] {
+  const words = splitWords(rest, escape);
+  const [first = ""] = words;
+  const pairs = first.includes("=")
+    ? words.map((word) => /^([^=]*)=(.*)$/s.exec(word)?.slice(1) ?? [word])
+    : [words.length > 1 ? [first, rest.slice(first.length).trimStart()] : [first]];
+  return pairs.map(([written = "", value]) => {
+    if (value === undefined) throw invalid(`"${written}" has no value; write NAME=value`);
+    const name = scope.expand(written);
+    if (!/^[^=]+$/.test(name)) throw invalid(`"${name}" is no name for a variable`);
+    return [name, scope.expand(value)];
+  });
+}

@@ -1,0 +1,75 @@
+import { extract } from "tar-stream";
+import { deferred, ignore } from "../../common/async.js";
+import { MiB } from "../../common/units.js";
+import { drain, type Bytes } from "../oci/digest.js";
+import type { ByteReader } from "./byte-reader.js";
+import { BLOCK, checksumOf, padding, readFrame, type TarFrame } from "./tar-frame.js";
+
+export interface TarMember extends TarFrame {
+  /** The fixed fields, before any PAX record is applied. */
+  header: {
+    mode: number;
+    uid: number;
+    gid: number;
+    mtime: Date;
+    devmajor: number;
+    devminor: number;
+  };
+  /** Valid until the next member is asked for. */
+  body: Bytes;
+}
+
+/** Room for any blocking factor that tar offers. */
+const MAX_TRAILING_BYTES = 64 * MiB;
+
+/** The members of an archive. It is read to its very end, so a digest over it gets checked. */
+export async function* tarMembers(reader: ByteReader): AsyncGenerator<TarMember> {
+  const fields = new FieldDecoder();
+  try {
+    for (let frame; (frame = await readFrame(reader));) {
+      const end = reader.position + frame.size;
+      const header = await fields.decode(frame.block);
+      yield { ...frame, header, body: reader.take(frame.size) };
+      await drain(reader.take(end - reader.position));
+      // Some writers leave out the last padding along with the end marker.
+      await reader.upTo(padding(frame.size));
+    }
+    const limit = reader.position + MAX_TRAILING_BYTES;
+    while ((await reader.some(Infinity)).length > 0) {
+      if (reader.position > limit) {
+        throw reader.tooLarge(`has over ${MAX_TRAILING_BYTES / MiB} MiB after its last entry`);
+      }
+    }
+  } finally {
+    fields.close();
+    await reader.close();
+  }
+}
+
+/** Has tar-stream decode header blocks. It is shown each as an empty file, so no data is copied. */
+class FieldDecoder {
+  readonly #tar = extract();
+  #decoded = deferred<TarMember["header"]>();
+
+  constructor() {
+    this.#tar.on("error", (error) => this.#decoded.reject(error));
+    this.#tar.on("entry", (header, body, next) => {
+      this.#decoded.resolve(header);
+      body.on("error", ignore).resume();
+      next();
+    });
+  }
+
+  decode(block: Buffer): Promise<TarMember["header"]> {
+    const empty = Buffer.from(block.subarray(0, BLOCK)).fill(0, 124, 136).fill("0", 156, 157);
+    empty.write("ustar\x0000", 257, "latin1");
+    empty.write(`${checksumOf(empty).toString(8).padStart(6, "0")}\0 `, 148, "latin1");
+    this.#decoded = deferred();
+    this.#tar.write(empty);
+    return this.#decoded.promise;
+  }
+
+  close(): void {
+    this.#tar.destroy();
+  }
+}

@@ -1,0 +1,133 @@
+import { AgentEnvError, hasCode } from "../../common/errors.js";
+import { DOCKER_HUB } from "../oci/reference.js";
+import type { Credentials } from "./credentials.js";
+import { isLoopback, matchesHosts } from "./hosts.js";
+import { speaksNoTls, type Http, type HttpRequest, type Reply } from "./http.js";
+import { Login } from "./login.js";
+import { refusal } from "./retry.js";
+
+/** How to get into a registry. */
+export interface RegistryAccess {
+  /** Used in place of what `docker login` stored. */
+  auth?: Credentials | undefined;
+  /** Allows plain HTTP beyond loopback. */
+  allowHttp?: boolean | undefined;
+}
+
+const REDIRECTS = [301, 302, 303, 307, 308];
+const MAX_REDIRECTS = 10;
+
+/** Sends `request` and follows redirects. `Authorization` goes to the first origin alone. */
+export async function follow(
+  http: Http,
+  request: HttpRequest,
+  check: (url: URL) => void = () => undefined,
+): Promise<Reply> {
+  const anonymous = { ...request.headers };
+  delete anonymous.authorization;
+  for (let url = request.url, hops = 0; ; hops++) {
+    const stop = (why: string): AgentEnvError =>
+      new AgentEnvError("unavailable", `${request.url.host} ${why}`, { retryable: false });
+    if (!/^https?:$/.test(url.protocol)) throw stop(`points to a ${url.protocol} URL`);
+    check(url);
+    const home = url.origin === request.url.origin;
+    const reply = await http.send({ ...request, url, headers: home ? request.headers : anonymous });
+    const { location } = reply.headers;
+    if (!REDIRECTS.includes(reply.status) || !location) return reply;
+    reply.discard();
+    if (hops === MAX_REDIRECTS) throw stop(`redirects more than ${MAX_REDIRECTS} times`);
+    if (!URL.canParse(location, url.href)) throw stop("redirects to no valid URL");
+    url = new URL(location, url);
+    // The only form that we post holds a refresh token.
+    if (request.method === "POST" && request.body && url.origin !== request.url.origin) {
+      throw stop("redirects a login to another host");
+    }
+  }
+}
+
+/** One try at a request to a registry: finds its scheme, logs in when asked, types failures. */
+export class Session {
+  readonly #login: Login;
+  #origin: URL;
+  /** Whether the registry has answered, which settles its scheme. */
+  #met = false;
+
+  constructor(
+    private readonly http: Http,
+    registry: string,
+    private readonly scope: string,
+    private readonly access: RegistryAccess,
+  ) {
+    this.#origin = new URL(
+      `https://${registry === DOCKER_HUB ? "registry-1.docker.io" : registry}`,
+    );
+    this.#login = new Login(registry, access.auth, (request) => this.#follow(request));
+  }
+
+  urlOf(path: string | URL): URL {
+    return new URL(path, this.#origin);
+  }
+
+  /** `url` is a path on the registry, or a URL that it gave. A 404 is a reply if `mayLack`. */
+  async request(
+    doing: string,
+    request: Omit<HttpRequest, "url"> & { url: string | URL; mayLack?: boolean },
+  ): Promise<Reply> {
+    let reply = await this.#send(request);
+    if (reply.status === 401 && reply.url.origin === this.#origin.origin) {
+      reply.discard();
+      const challenge = reply.headers["www-authenticate"] ?? "";
+      await this.#login.answer(challenge, this.scope, request.signal);
+      reply = await this.#send(request);
+    }
+    if (reply.status < 300 || (reply.status === 404 && request.mayLack)) return reply;
+    throw await refusal(reply, doing, this.#login.note);
+  }
+
+  async #send(request: Omit<HttpRequest, "url"> & { url: string | URL }): Promise<Reply> {
+    const url = this.urlOf(request.url);
+    const authorization = url.origin === this.#origin.origin && this.#login.header;
+    const headers = { ...request.headers, ...(authorization ? { authorization } : {}) };
+    const firstContact = !this.#met && url.protocol === "https:" && typeof request.url === "string";
+    try {
+      const reply = await this.#follow({ ...request, url, headers });
+      // A proxy that cannot open a tunnel answers in the registry's place.
+      const noTunnel = firstContact && reply.status >= 403 && !reply.encrypted;
+      if (!noTunnel || !this.#mayUsePlain(url)) {
+        this.#met ||= reply.status < 500;
+        return reply;
+      }
+      reply.discard();
+    } catch (error) {
+      if (!firstContact || !hasCode(error, "unavailable")) throw error;
+      const plain = speaksNoTls(error.cause);
+      if (plain) this.#checkPlain(url);
+      // Without a port in its name, a plain registry is simply not there on 443.
+      const elsewhere = url.port === "" && this.#mayUsePlain(url) && error.retryable;
+      if (!plain && !elsewhere) throw error;
+    }
+    const secure = new URL(url.origin);
+    this.#origin = new URL(secure.href.replace(/^https/, "http"));
+    return this.#send(request).finally(() => {
+      if (!this.#met) this.#origin = secure;
+    });
+  }
+
+  #follow(request: HttpRequest): Promise<Reply> {
+    return follow(this.http, request, (url) => {
+      if (url.protocol === "http:") this.#checkPlain(url);
+    });
+  }
+
+  #mayUsePlain(url: URL): boolean {
+    if (this.access.allowHttp || (isLoopback(url) && isLoopback(this.#origin))) return true;
+    return matchesHosts(url, process.env.AGENTENV_HTTP_REGISTRIES);
+  }
+
+  #checkPlain(url: URL): void {
+    if (this.#mayUsePlain(url)) return;
+    const fix = "pass allowHttp: true, or list it in AGENTENV_HTTP_REGISTRIES";
+    const message = `Refusing plain HTTP to ${url.host}; to allow it, ${fix}`;
+    throw new AgentEnvError("permission_denied", message, { fault: "caller" });
+  }
+}

@@ -1,0 +1,126 @@
+import { constants, type BigIntStats } from "node:fs";
+import { lstat, open, readdir, readlink } from "node:fs/promises";
+import { AgentEnvError, ignoring } from "../../common/errors.js";
+import { KiB } from "../../common/units.js";
+import type { TreeEntry } from "../../guest/tree.js";
+import type { Bytes } from "../oci/digest.js";
+import type { FileSource } from "./file-source.js";
+import { IgnoreRules } from "./ignore.js";
+
+const SLASH = Buffer.from("/");
+const MAX_LINK_HOPS = 40;
+
+function join(folder: Buffer, name: Buffer): Buffer {
+  if (folder.length === 0 || name.length === 0) return folder.length === 0 ? name : folder;
+  return Buffer.concat([folder, SLASH, name]);
+}
+
+/** A host folder as a build sees it: root owns everything, and no symlink leads out. */
+export class BuildContext implements FileSource {
+  readonly #root: Buffer;
+
+  /** `root` is absolute, with no symlink in it. */
+  constructor(
+    root: string,
+    readonly name = `the build context ${root}`,
+    private readonly rules = new IgnoreRules(),
+  ) {
+    this.#root = Buffer.from(root);
+  }
+
+  async list(folder: string): Promise<string[]> {
+    const path = await this.#resolve(folder);
+    const names = path && (await readdir(this.#host(path)).catch(ignoring("ENOTDIR")));
+    return (names ?? []).sort();
+  }
+
+  async read(source: string): Promise<AsyncIterable<TreeEntry> | undefined> {
+    const path = await this.#resolve(source);
+    if (!path) return undefined;
+    if (this.rules.ignores(path.toString())) {
+      // An ignored folder exists if anything inside it is kept.
+      const kept = this.#walk(path, Buffer.alloc(0), new Map());
+      if ((await kept.next()).done) return undefined;
+    }
+    return this.#walk(path, Buffer.alloc(0), new Map());
+  }
+
+  #host(path: Buffer): Buffer {
+    return join(this.#root, path);
+  }
+
+  /** Follows symlinks as if the context were the root. Undefined where nothing is. */
+  async #resolve(source: string): Promise<Buffer | undefined> {
+    const pending = Buffer.from(source).toString("latin1").split("/");
+    const parts: string[] = [];
+    const sofar = (): Buffer => Buffer.from(parts.join("/"), "latin1");
+    for (let hops = 0, part; (part = pending.shift()) !== undefined;) {
+      if (part === "..") parts.pop();
+      if (["", ".", ".."].includes(part)) continue;
+      parts.push(part);
+      const path = this.#host(sofar());
+      const found = await lstat(path).catch(ignoring("ENOENT", "ENOTDIR", "ENAMETOOLONG"));
+      if (!found) return undefined;
+      if (!found.isSymbolicLink()) continue;
+      if (++hops > MAX_LINK_HOPS || this.rules.ignores(sofar().toString())) return undefined;
+      const target = await readlink(path, "latin1");
+      parts.splice(target.startsWith("/") ? 0 : -1);
+      pending.unshift(...target.split("/"));
+    }
+    return sofar();
+  }
+
+  async *#walk(top: Buffer, path: Buffer, linked: Map<string, Buffer>): AsyncGenerator<TreeEntry> {
+    const relative = join(top, path);
+    const ignored = this.rules.ignores(relative.toString());
+    if (ignored && !this.rules.mayKeepInside(relative.toString())) return;
+    const host = this.#host(relative);
+    const found = await lstat(host, { bigint: true });
+    const mode = Number(found.mode) & 0o7777;
+    const base = { path, mode, uid: 0, gid: 0, mtimeNs: found.mtimeNs, xattrs: [] };
+    if (found.isDirectory()) {
+      let announced = !ignored;
+      if (announced) yield { ...base, type: "directory" };
+      const names = await readdir(host, "buffer");
+      for (const name of names.sort((left, right) => left.compare(right))) {
+        for await (const entry of this.#walk(top, join(path, name), linked)) {
+          if (!announced) yield { ...base, type: "directory" };
+          announced = true;
+          yield entry;
+        }
+      }
+    } else if (ignored) return;
+    else if (found.isSymbolicLink()) {
+      yield { ...base, type: "symlink", target: await readlink(host, "buffer") };
+    } else if (found.isFIFO()) yield { ...base, type: "fifo" };
+    else if (found.isFile()) {
+      const inode = `${found.dev}:${found.ino}`;
+      const target = linked.get(inode);
+      if (found.nlink > 1n && !target) linked.set(inode, path);
+      if (target) yield { type: "hardlink", path, target };
+      else yield { ...base, type: "file", size: Number(found.size), body: bodyOf(host, found) };
+    }
+    // Sockets and devices mean nothing on another machine.
+  }
+}
+
+async function* bodyOf(host: Buffer, found: BigIntStats): Bytes {
+  if (found.size === 0n) return;
+  const file = await open(host, constants.O_RDONLY | constants.O_NOFOLLOW | constants.O_NONBLOCK);
+  try {
+    for (let left = Number(found.size); left > 0;) {
+      const { buffer, bytesRead } = await file.read(Buffer.allocUnsafe(Math.min(left, 256 * KiB)));
+      if (bytesRead === 0) throw changed(host.toString());
+      left -= bytesRead;
+      yield buffer.subarray(0, bytesRead);
+    }
+  } finally {
+    await file.close();
+  }
+}
+
+export function changed(what: string): AgentEnvError {
+  return new AgentEnvError("build_failed", `${what} changed while it was being copied`, {
+    retryable: true,
+  });
+}

@@ -1,0 +1,62 @@
+/** Where a step reads files: the build context, an earlier stage by its index, or an image. */
+export type Origin = { context: true } | { stage: number } | { image: string };
+
+/** A path that holds something else for one command, and is put back after it. */
+export interface StepMount {
+  target: string;
+  /** What it shows. Without this it is an empty folder. */
+  bind?: { from: Origin; source: string };
+  mode: number;
+  uid: number;
+  gid: number;
+}
+
+export interface RunStep {
+  kind: "run";
+  argv: string[];
+  /** A program, with its `#!` line, that runs in place of `argv`. */
+  script?: string;
+  env: Record<string, string>;
+  user: string;
+  cwd: string;
+  /** False for `RUN --network=none`. */
+  network: boolean;
+  mounts: StepMount[];
+  timeoutMs?: number;
+}
+
+export interface CopyStep {
+  kind: "copy";
+  from: Origin;
+  sources: CopySource[];
+  /** Absolute. */
+  target: string;
+  /** Whether `target` is a folder even if there is none yet. */
+  intoFolder: boolean;
+  /** `user[:group]`, by name or number. */
+  chown?: string;
+  /** Octal, or symbolic as chmod takes it. */
+  chmod?: string;
+  exclude: string[];
+  /** Whether each source keeps the folders above it. */
+  parents: boolean;
+}
+
+export type CopySource =
+  /** `unpack`: a tar archive gives its members, as with ADD. */
+  | { pattern: string; unpack: boolean }
+  | { url: string; checksum?: string; unpack: boolean }
+  | { name: string; text: string };
+
+export interface FolderStep {
+  kind: "folder";
+  path: string;
+  /** Who owns the folders that have to be made. */
+  user: string;
+}
+
+/** One change to a disk. All but its label is part of its cache key. */
+export type Step = (RunStep | CopyStep | FolderStep) & {
+  /** Names it in errors and progress, as in "Dockerfile line 7 (RUN make)". */
+  label: string;
+};
