@@ -1,5 +1,7 @@
 /* An OverlayBD ZFile as a source: blocks that are each compressed alone. TypeScript has parsed the
  * header and the index; every block's content is checked here. */
+#include "zfile.h"
+
 #include <errno.h>
 #include <lz4.h>
 #include <nmmintrin.h>
@@ -9,7 +11,6 @@
 
 #include "source.h"
 
-enum { ALGORITHM_LZ4 = 1, ALGORITHM_ZSTD = 2, BLOCK_CRC_SEED = 100007, CRC_BYTES = 4 };
 /* Blocks are read from below this many at a time, so that a remote blob is asked for runs. */
 enum { BATCH_BLOCKS = 64, MOST_BLOCK_BYTES = 1 << 20 };
 
@@ -21,9 +22,8 @@ struct zfile {
     uint64_t starts[]; /* of each block in `inner`, then the end of the last */
 };
 
-/* CRC-32C without the usual inversions, which is what the instruction computes. */
-__attribute__((target("sse4.2"))) static uint32_t crc32c(uint32_t seed, const uint8_t *bytes,
-                                                         size_t length) {
+__attribute__((target("sse4.2"))) uint32_t crc32c(uint32_t seed, const uint8_t *bytes,
+                                                  size_t length) {
     uint64_t crc = seed, word;
     size_t at = 0;
     for (; at + sizeof word <= length; at += sizeof word) {
