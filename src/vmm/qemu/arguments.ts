@@ -55,8 +55,8 @@ export function machineArguments(launch: Launch, accelerator: Accelerator): stri
     ["-chardev", `socket,id=${AGENT_CHARDEV},fd=${AGENT_FD}`],
     ["-netdev", `stream,id=nic,server=on,addr.type=unix,addr.path=${NIC_SOCKET}`],
     disks.flatMap((disk) => ["-blockdev", disk]),
-    // The guest probes the buses in order, which makes the root disk /dev/vda.
-    virtio.flatMap((device, bus) => ["-device", `${device},bus=virtio-mmio-bus.${bus}`]),
+    // The guest finds these in this order, which makes the root disk /dev/vda. There is room for 23.
+    virtio.flatMap((device) => ["-device", device]),
     ["-device", `virtserialport,chardev=${AGENT_CHARDEV},name=agentenv`],
   ].flat();
 }

@@ -57,18 +57,19 @@ export class QemuVmm implements Vmm {
 
   async run(): Promise<Duplex> {
     this.process.signal("SIGCONT");
+    await this.#await("resume", this.#qmp.call("cont"));
     this.#stream = this.#firstStream ?? (await this.#reconnect());
     this.#firstStream = undefined;
-    await this.#await("resume", this.#qmp.call("cont"));
     return this.#stream;
   }
 
   async freeze(): Promise<Buffer> {
     const steps = [
-      this.#qmp.call("stop"),
-      // A paused QEMU still moves bytes between a serial port's socket and guest RAM, which would
-      // leave the queues in RAM ahead of the saved devices. Without a socket it cannot.
+      // A paused QEMU still writes guest RAM when a port's backed-up output is read, which leaves
+      // the queues in RAM ahead of the saved devices. Without a socket it cannot. A backend can be
+      // changed only while the guest runs.
       this.#setAgentBackend({ type: "null", data: {} }),
+      this.#qmp.call("stop"),
       // Despite its name this needs no Xen. With `live`, a second save would abort QEMU 7.2.
       this.#qmp.call("xen-save-devices-state", { filename: SAVED_STATE, live: false }),
     ];
