@@ -41,6 +41,8 @@ export function describeExit(exit: Exit): string {
 export class Child implements AsyncDisposable {
   /** Our ends of the sockets that were asked for, in order. They close with the child. */
   readonly sockets: Socket[] = [];
+  /** Their descriptors, for another child to share. */
+  readonly descriptors = new WeakMap<Socket, number>();
   /** Also the id of its memory as a source. */
   readonly id: number;
   pid = 0;
@@ -105,7 +107,9 @@ export class Child implements AsyncDisposable {
 
   #addSocket(): Socket {
     const fd = this.#native.call("child_add_fd", [this.id, NEW_SOCKET], { doing: "open a socket" });
-    return new Socket({ fd, readable: true, writable: true }).on("error", ignore);
+    const socket = new Socket({ fd, readable: true, writable: true }).on("error", ignore);
+    this.descriptors.set(socket, fd);
+    return socket;
   }
 
   async #start({ program, args, cwd, fds = [], launcher = [] }: SpawnRequest): Promise<void> {

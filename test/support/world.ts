@@ -10,7 +10,7 @@
  *       it("fetches", async () => {
  *         await world().http("files.test", [PUBLIC[0]], (_, response) => response.end("hi"));
  */
-import { execFileSync, fork, spawnSync, type ChildProcess } from "node:child_process";
+import { execFileSync, spawnSync } from "node:child_process";
 import type { Socket as UdpSocket } from "node:dgram";
 import { once } from "node:events";
 import { mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
@@ -18,9 +18,8 @@ import { createServer as createHttpServer, type RequestListener } from "node:htt
 import { createServer, type Server, type Socket } from "node:net";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
-import { fileURLToPath } from "node:url";
-import pLimit from "p-limit";
 import { afterAll, beforeAll } from "vitest";
+import { addAddress, ip, Namespace, withSbin } from "./namespace.js";
 import { WorldDns } from "./world-dns.js";
 
 /** The world's addresses. Those that stand for the internet are from the documentation ranges. */
@@ -35,23 +34,12 @@ export const HOST6 = "2001:db8::1";
 const ROUTER = "198.51.100.2";
 const ROUTER6 = "2001:db8::2";
 
-const env = { ...process.env, PATH: `${process.env.PATH}:/usr/sbin:/sbin` };
-
 /** Why there can be no world here; empty if there can. */
 export const noWorld = !process.env.AGENTENV_TEST_ISOLATED
   ? "(skipped: needs a *.net.test.ts file, and the right to make network namespaces)"
-  : spawnSync("ip", ["-V"], { env }).status === 0
+  : spawnSync("ip", ["-V"], { env: withSbin }).status === 0
     ? ""
     : "(skipped: needs iproute2)";
-
-/** Runs `ip` commands in the network namespace of `pid`, or in this process's. */
-export function ip(commands: string[], pid = process.pid): void {
-  const input = commands.join("\n");
-  execFileSync("nsenter", [`--net=/proc/${pid}/ns/net`, "ip", "-batch", "-"], { input, env });
-}
-
-const address = (text: string, device: string): string =>
-  `address add ${text} dev ${device} ${text.includes(":") ? "nodad" : ""}`;
 
 function wire(world: number): void {
   const four = [...PUBLIC, PRIVATE, LINK_LOCAL];
@@ -63,15 +51,17 @@ function wire(world: number): void {
       "link set lo up",
       "link set downlink addrgenmode none",
       "link set downlink up",
-      ...[`${ROUTER}/24`, `${ROUTER6}/64`, "fe80::2/64"].map((each) => address(each, "downlink")),
-      ...[...four, ...six].map((each) => address(each, "lo")),
+      ...[`${ROUTER}/24`, `${ROUTER6}/64`, "fe80::2/64"].map((each) =>
+        addAddress(each, "downlink"),
+      ),
+      ...[...four, ...six].map((each) => addAddress(each, "lo")),
     ],
     world,
   );
   ip([
     "link set uplink addrgenmode none",
     "link set uplink up",
-    ...[`${HOST}/24`, `${HOST6}/64`, "fe80::1/64"].map((each) => address(each, "uplink")),
+    ...[`${HOST}/24`, `${HOST6}/64`, "fe80::1/64"].map((each) => addAddress(each, "uplink")),
     ...four.map((each) => `route add ${each} via ${ROUTER}`),
     ...six.map((each) => `route add ${each} via ${ROUTER6}`),
   ]);
@@ -91,33 +81,28 @@ function prepareMounts(): void {
 
 export class World {
   readonly dns = new WorldDns();
-  readonly #process: ChildProcess;
-  readonly #inTurn = pLimit(1);
+  readonly #namespace: Namespace;
   readonly #closers: (() => unknown)[] = [];
 
-  private constructor(process: ChildProcess) {
-    this.#process = process;
+  private constructor(namespace: Namespace) {
+    this.#namespace = namespace;
   }
 
   /** Once a test file, and before it opens a runtime. */
   static async open(): Promise<World> {
     const routes = readFileSync("/proc/self/net/route", "utf8").trim().split("\n").slice(1);
     if (noWorld || routes.length > 0) throw new Error(`Not in an empty namespace ${noWorld}`);
-    const child = fork(fileURLToPath(new URL("world-sockets.mjs", import.meta.url)), {
-      execPath: "unshare",
-      execArgv: ["--net", process.execPath],
-    });
-    await once(child, "message");
-    wire(child.pid as number);
+    const namespace = await Namespace.create();
+    wire(namespace.pid);
     prepareMounts();
-    const world = new World(child);
+    const world = new World(namespace);
     world.dns.serve(await world.udp(ROUTER, 53), await world.listen(createServer(), ROUTER, 53));
     return world;
   }
 
   /** Makes `server` (net, http or https) listen at one of the world's addresses. */
   async listen<T extends Server>(server: T, host: string, port: number): Promise<T> {
-    server.listen(await this.#bind<Server>("tcp", host, port));
+    server.listen(await this.#namespace.open("listen", host, port));
     await once(server, "listening");
     server.on("connection", (socket: Socket) => this.#closers.push(() => socket.destroy()));
     this.#closers.push(() => server.close());
@@ -125,7 +110,7 @@ export class World {
   }
 
   async udp(host: string, port: number): Promise<UdpSocket> {
-    const socket = await this.#bind<UdpSocket>("udp", host, port);
+    const socket = await this.#namespace.open("bind", host, port);
     this.#closers.push(() => socket.close());
     return socket;
   }
@@ -138,17 +123,7 @@ export class World {
 
   async close(): Promise<void> {
     this.#closers.forEach((close) => close());
-    this.#process.kill();
-    await once(this.#process, "exit");
-  }
-
-  #bind<T>(protocol: "tcp" | "udp", host: string, port: number): Promise<T> {
-    return this.#inTurn(async () => {
-      this.#process.send({ protocol, host, port });
-      const [{ error }, handle] = (await once(this.#process, "message")) as [{ error?: string }, T];
-      if (error) throw new Error(error);
-      return handle;
-    });
+    await this.#namespace.close();
   }
 }
 

@@ -1,0 +1,15 @@
+/* The monotonic clock. Any thread. */
+#pragma once
+
+#include <stdint.h>
+#include <time.h>
+
+static inline int64_t clock_ns(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * 1000000000LL + now.tv_nsec;
+}
+
+static inline int64_t clock_seconds(void) {
+    return clock_ns() / 1000000000LL;
+}

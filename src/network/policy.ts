@@ -1,0 +1,52 @@
+import { z } from "zod";
+import { EVERYTHING, parseRule } from "./rule.js";
+
+/**
+ * Where a sandbox may connect. A rule is an address, a CIDR range, a domain name, `*.domain` or
+ * `*`. Allow wins over deny. The host's own addresses and the private and link-local ranges are
+ * closed until `allowOut` names them.
+ */
+export interface NetworkRules {
+  allowOut?: readonly string[];
+  /** If it is left out: everything when there is an `allowOut`, and otherwise nothing. */
+  denyOut?: readonly string[];
+}
+
+/** `"off"`, or the rules under which the network is on. `{}` opens the public internet. */
+export type NetworkPolicy = "off" | NetworkRules;
+
+const RULES_MAX = 10_000;
+
+const listSchema = z
+  .array(z.unknown())
+  .max(RULES_MAX)
+  .pipe(
+    z.array(
+      z
+        .string()
+        .refine(
+          (text) => parseRule(text) !== null,
+          "expected an address, a CIDR range, a domain name, *.domain or *, with no scheme or port",
+        ),
+    ),
+  )
+  .optional();
+
+export const networkPolicySchema: z.ZodType<NetworkPolicy> = z.union(
+  [z.literal("off"), z.strictObject({ allowOut: listSchema, denyOut: listSchema })],
+  { error: 'expected "off" or { allowOut?, denyOut? }' },
+);
+
+/** Rules as the relay takes them. */
+export interface RelayRules {
+  allow: string[];
+  deny: string[];
+}
+
+export function compileRules({ allowOut, denyOut }: NetworkRules): RelayRules {
+  const compile = (list: readonly string[]): string[] => list.flatMap((t) => parseRule(t) ?? []);
+  const deny = compile(denyOut ?? (allowOut ? ["*"] : []));
+  // Whoever denies all of IPv4 means "everything", and would not want IPv6 left open.
+  if (deny.some((rule) => /^[\d.]+\/0$/.test(rule))) deny.push(...EVERYTHING);
+  return { allow: [...new Set(compile(allowOut ?? []))], deny: [...new Set(deny)] };
+}

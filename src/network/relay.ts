@@ -1,0 +1,141 @@
+import type { Socket } from "node:net";
+import { getSystemErrorMap } from "node:util";
+import { deferred, withDeadline, type Deferred } from "../common/async.js";
+import { AgentEnvError } from "../common/errors.js";
+import { MiB } from "../common/units.js";
+import { describeExit, type Child } from "../host/child.js";
+import type { Host } from "../host/host.js";
+import { nativePath } from "../host/paths.js";
+import { knownNameSchema, type KnownName } from "./known-names.js";
+import type { RelayRules } from "./policy.js";
+
+/** Where a VMM's network card is. */
+export type Nic = { kind: "socket"; path: string } | { kind: "tap"; pid: number; name: string };
+
+/** A sandbox's traffic, as the guest sees it. */
+export interface NetworkMetrics {
+  /** Whole Ethernet frames, also those that were denied. */
+  sentBytes: number;
+  receivedBytes: number;
+  /** Connections, datagrams and DNS questions that the policy refused. */
+  denied: number;
+  /** TCP connections that are open now. */
+  connections: number;
+}
+
+const REPLY_DEADLINE_MS = 30_000;
+const REPLY_MAX = 1 * MiB;
+/** The OOM killer should take a relay, which is started again, before a VMM. */
+const LAUNCHER = ["--oom-score", "700"];
+
+async function causeOfExit(child: Child): Promise<string> {
+  const exit = await child.exited;
+  const errno = child.log ? undefined : getSystemErrorMap().get(-(exit.code ?? 0));
+  return [describeExit(exit), errno?.[1] ?? child.log.trim()].filter(Boolean).join(": ");
+}
+
+/** One native/relay process; control.h there describes the commands. One call at a time. */
+export class Relay implements AsyncDisposable {
+  /** Resolves once the process is gone, with the error that its calls then get. */
+  readonly ended: Promise<AgentEnvError>;
+  readonly #host: Host;
+  readonly #child: Child;
+  readonly #line: Socket;
+  #reply: Deferred<string[]> | undefined;
+  #error: AgentEnvError | undefined;
+
+  private constructor(host: Host, child: Child) {
+    this.#host = host;
+    this.#child = child;
+    this.#line = child.sockets[0] as Socket;
+    this.ended = causeOfExit(child).then((cause) => {
+      this.#error = new AgentEnvError("unavailable", `The sandbox's network relay ${cause}`);
+      this.#reply?.reject(this.#error);
+      return this.#error;
+    });
+    let held = "";
+    this.#line.setEncoding("latin1").on("data", (text: string) => {
+      held += text;
+      // A relay that says more than it was asked may be in its guest's hands.
+      if (!this.#reply || held.length > REPLY_MAX) return child.signal("SIGKILL");
+      if (!held.endsWith("\n")) return;
+      this.#reply.resolve(held.trimEnd().split(" ").slice(1));
+      this.#reply = undefined;
+      held = "";
+    });
+  }
+
+  /** It lets nothing through until `enforce`. */
+  static async start(host: Host): Promise<Relay> {
+    const request = { program: nativePath("relay"), args: [], cwd: "/", launcher: LAUNCHER };
+    return new Relay(host, await host.spawn({ ...request, fds: ["socket"] }));
+  }
+
+  get pid(): number {
+    return this.#child.pid;
+  }
+
+  /** Once this resolves, no packet passes that the rules deny. */
+  async enforce(rules: RelayRules, known: readonly KnownName[] = []): Promise<void> {
+    const now = Date.now();
+    const lessons = known.map(({ name, address, expiresAt }) => {
+      return `learn ${name} ${address} ${Math.floor((expiresAt - now) / 1000)}`;
+    });
+    await this.#ask([
+      ...lessons,
+      ...rules.allow.map((rule) => `allow ${rule}`),
+      ...rules.deny.map((rule) => `deny ${rule}`),
+      "commit",
+    ]);
+  }
+
+  /** Moves the cable to this card. Open connections stay open. */
+  async plug(nic: Nic): Promise<void> {
+    if (this.#line.destroyed) throw await this.ended;
+    await using plug = await this.#host.spawn({
+      program: nativePath("relay"),
+      args: nic.kind === "tap" ? ["tap", `${nic.pid}`, nic.name] : ["stream", nic.path],
+      cwd: "/",
+      fds: [this.#child.descriptors.get(this.#line) as number],
+    });
+    if ((await this.#inTime(plug.exited)).code !== 0) {
+      const cause = await causeOfExit(plug);
+      throw new AgentEnvError("unavailable", `Cannot reach the VMM's network card: plug ${cause}`);
+    }
+    await this.#ask(["sync"]);
+  }
+
+  async count(): Promise<NetworkMetrics> {
+    const counts = (await this.#ask(["count"])).map((word) => Number(word) || 0);
+    const [sentBytes = 0, receivedBytes = 0, denied = 0, connections = 0] = counts;
+    return { sentBytes, receivedBytes, denied, connections };
+  }
+
+  async known(): Promise<KnownName[]> {
+    const words = await this.#ask(["known"]);
+    return Array.from({ length: Math.floor(words.length / 3) }, (_, index) => {
+      const [name, address, seconds] = words.slice(3 * index, 3 * index + 3);
+      const expiresAt = Date.now() + 1000 * Number(seconds);
+      return knownNameSchema.safeParse({ name, address, expiresAt }).data ?? [];
+    }).flat();
+  }
+
+  [Symbol.asyncDispose](): Promise<void> {
+    return this.#child[Symbol.asyncDispose]();
+  }
+
+  #ask(commands: string[]): Promise<string[]> {
+    if (this.#error) return Promise.reject(this.#error);
+    this.#reply = deferred();
+    this.#line.write(`${commands.join("\n")}\n`);
+    return this.#inTime(this.#reply.promise);
+  }
+
+  /** A relay that cannot be told a new policy must not go on under the old one. */
+  #inTime<T>(work: Promise<T>): Promise<T> {
+    return withDeadline(work, REPLY_DEADLINE_MS, () => {
+      this.#child.signal("SIGKILL");
+      return new AgentEnvError("unavailable", "The sandbox's network relay stopped answering");
+    });
+  }
+}
