@@ -68,6 +68,16 @@ void file_punch(struct file *file, uint64_t offset, uint64_t length) {
     fallocate(file->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)offset, (off_t)length);
 }
 
+int file_next_data(struct file *file, uint64_t from, uint64_t *start, uint64_t *end) {
+    off_t data = lseek(file->fd, (off_t)from, SEEK_DATA);
+    off_t hole = data < 0 ? -1 : lseek(file->fd, data, SEEK_HOLE);
+    if (hole < 0)
+        return errno == ENXIO ? 0 : -errno;
+    *start = data;
+    *end = hole;
+    return 1;
+}
+
 static struct file *file_new(const struct call *call) {
     struct file *file = object_new(&file_type, sizeof *file + call->size + 1);
     if (file) {

@@ -13,6 +13,9 @@ int file_write(struct file *file, const uint8_t *from, uint64_t offset, size_t l
 /* Gives the space back where the file system can. */
 void file_punch(struct file *file, uint64_t offset, uint64_t length);
 
+/* Finds the first run of data from `from` on. Returns 1, 0 if there is none, or -errno. */
+int file_next_data(struct file *file, uint64_t from, uint64_t *start, uint64_t *end);
+
 /* Reads all of `length`, or fails; -ENODATA at the end of the file. */
 int read_fully(int fd, uint8_t *to, uint64_t offset, size_t length);
 

@@ -3,6 +3,8 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "file.h"
+
 /* How TypeScript writes an extent: a negative offset means zeros. */
 struct triple {
     double start, length, offset;
@@ -217,4 +219,20 @@ OPERATION(table_measure) {
     int64_t result = (int64_t)(call_number(call, 1) ? table->count : table->data_bytes);
     object_release(table);
     return result;
+}
+
+/* Job. [file]. Returns a table of the parts of a sparse file that are not holes, each in place. */
+OPERATION(table_of_file) {
+    struct file *file = call_object(call, 0, &file_type);
+    if (!file)
+        return -EBADF;
+    struct table *table = table_new((struct object *)file);
+    uint64_t start = 0, end = 0;
+    int found = 0;
+    while (table && (found = file_next_data(file, end, &start, &end)) > 0)
+        table_append(table, (struct extent){start, end - start, (struct object *)file, start});
+    if (table && found < 0)
+        table->error = found;
+    object_release(file);
+    return table_publish(call->context, table);
 }

@@ -16,6 +16,12 @@ export class Table extends Source {
     return new Table(native, id, source ? [source] : []);
   }
 
+  /** A raw image, less its holes. The table keeps the file open, so it may be unlinked. */
+  static async ofFile(native: Native, path: string): Promise<Table> {
+    await using file = await Source.file(native, path);
+    return new Table(native, await native.run("table_of_file", [file.id]), [file]);
+  }
+
   /** Bottom first: where they overlap, the later one wins. */
   static async merge(native: Native, tables: readonly Table[]): Promise<Table> {
     const ids = tables.map((table) => table.id);

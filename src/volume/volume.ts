@@ -44,6 +44,11 @@ export class Volume implements AsyncDisposable {
     });
   }
 
+  /** What lies below the top. */
+  get stack(): Stack {
+    return this.#stack;
+  }
+
   /** The host disk that writes since the last seal take. */
   get writtenBytes(): number {
     return this.#space.native.call("volume_used_bytes", [this.id]);

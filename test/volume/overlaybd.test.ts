@@ -30,7 +30,11 @@ async function openStack(paths, upper?) {
     const path = join(data, upper.data);
     await using file = await Source.file(space.native, path);
     const log = readFileSync(join(data, upper.index));
-    const content = await readUnsealedLayer(file, { dataSize: statSync(path).size, log, name: path });
+    const content = await readUnsealedLayer(file, {
+      dataSize: statSync(path).size,
+      log,
+      name: path,
+    });
     layers.push(held.use(new Layer(content)));
   }
   return await Stack.of(space, layers);

@@ -1,0 +1,144 @@
+import { readFile, stat } from "node:fs/promises";
+import { allSettled, once } from "../common/async.js";
+import { Cleanup } from "../common/cleanup.js";
+import { AgentEnvError, ignoring } from "../common/errors.js";
+import { sha256 } from "../common/ids.js";
+import { KiB } from "../common/units.js";
+import { Layer } from "../volume/layer.js";
+import { readLayer } from "../volume/read-layer.js";
+import { giveUp, Source } from "../volume/source.js";
+import { Stack } from "../volume/stack.js";
+import type { Home } from "./home.js";
+import type { LayerRef, StackRef } from "./manifest.js";
+import { Sweeper } from "./sweeper.js";
+
+/** Part of the stored format: a layer's id is the SHA-256 of the SHA-256s of chunks of this size. */
+export const CHUNK_BYTES = 64 * KiB;
+
+/** Opens a layer that the home lacks, or gives null if it does not have it either. */
+export type LayerProvider = (ref: LayerRef, signal?: AbortSignal) => Promise<Layer | null>;
+
+const nameOf = (id: string): string => `layer ${id.slice(0, 12)}`;
+
+/** The home's content-addressed layers. Everything that is read from one is checked first. */
+export class Layers {
+  readonly providers: LayerProvider[] = [];
+  readonly sweeper: Sweeper;
+  readonly #home: Home;
+  /** The layers in use, by id, with the state of the file when it was opened. */
+  readonly #open = new Map<string, { layer: Layer; version: string }>();
+  readonly #commits = new WeakMap<Layer, () => Promise<LayerRef>>();
+
+  constructor(home: Home) {
+    this.#home = home;
+    this.sweeper = new Sweeper(home);
+  }
+
+  /** Whether it is open, and its file has not been touched since. */
+  async isIntact({ id }: LayerRef): Promise<boolean> {
+    return (await this.#versionOf(id)) === this.#open.get(id)?.version;
+  }
+
+  async open(ref: LayerRef, signal?: AbortSignal): Promise<Layer> {
+    const version = await this.#versionOf(ref.id);
+    const known = this.#open.get(ref.id);
+    if (known?.version === version && known.layer.held) return known.layer.retain();
+
+    let layer = ref.origin ? null : await this.#openFile(ref, signal);
+    for (const provider of this.providers) layer ??= await provider(ref, signal);
+    if (!layer) throw new AgentEnvError("corrupt", `Cannot read ${nameOf(ref.id)}: it is missing`);
+    this.#commits.set(layer, () => Promise.resolve(ref));
+    this.#remember(ref.id, layer, version);
+    return layer;
+  }
+
+  async openStack(ref: StackRef, signal?: AbortSignal): Promise<Stack> {
+    await using held = new Cleanup();
+    const layers = await allSettled(
+      ref.layers.map(async (each) => held.use(await this.open(each, signal))),
+    );
+    return await Stack.of(this.#home, layers, ref);
+  }
+
+  /** Hashes and syncs a new layer, and moves it in. It lasts while it is held or a record names it. */
+  commit(layer: Layer): Promise<LayerRef> {
+    const commit = this.#commits.get(layer) ?? this.#committer(layer);
+    this.#commits.set(layer, commit);
+    return commit();
+  }
+
+  /** The caller holds the stack until it has written a record with the result. */
+  async commitStack(stack: Stack): Promise<StackRef> {
+    const layers = await allSettled((await stack.layers()).map((layer) => this.commit(layer)));
+    await stack.refresh();
+    return { size: stack.size, layers, baseCount: stack.baseCount };
+  }
+
+  async #versionOf(id: string): Promise<string> {
+    const status = await stat(this.#home.path("layers", id)).catch(ignoring("ENOENT"));
+    return status ? `${status.ino}:${status.size}:${status.mtimeMs}` : "absent";
+  }
+
+  #remember(id: string, layer: Layer, version: string): void {
+    this.#open.set(id, { layer, version });
+    layer.onFreed = () => {
+      if (this.#open.get(id)?.layer === layer) this.#open.delete(id);
+      void this.sweeper.sweep();
+    };
+  }
+
+  async #openFile({ id, bytes }: LayerRef, signal?: AbortSignal): Promise<Layer | null> {
+    const [path, name] = [this.#home.path("layers", id), nameOf(id)];
+    const recover = giveUp(name);
+    await using file = await Source.file(this.#home.native, path, recover).catch(
+      ignoring("ENOENT"),
+    );
+    if (!file) return null;
+    const { size } = await stat(path);
+    if (size !== bytes) {
+      const how = size < bytes ? "truncated" : "altered";
+      throw new AgentEnvError(
+        "corrupt",
+        `Cannot read ${name}: it is ${how} (${size} of ${bytes} bytes)`,
+      );
+    }
+    const sums = await readFile(`${path}.sums`).catch(ignoring("ENOENT"));
+    if (!sums || sha256(sums) !== id) {
+      throw new AgentEnvError(
+        "corrupt",
+        `Cannot read ${name}: its checksums are missing or altered`,
+      );
+    }
+    await using checked = await file.checked({ size, chunkSize: CHUNK_BYTES, sums, recover });
+    return new Layer(await readLayer(checked, size, { name, signal }));
+  }
+
+  /** Each step is kept once it is done, so that a commit that met a full disk can go on later. */
+  #committer(layer: Layer): () => Promise<LayerRef> {
+    const finish = once(() => layer.finish());
+    return once(async () => {
+      await using _ = layer.retain();
+      const { file } = layer;
+      if (!file) throw new Error("Cannot commit a layer that is not in a scratch file");
+      const bytes = await finish();
+      const hashing = file.sums(bytes, CHUNK_BYTES, { background: true });
+      await allSettled<unknown>([hashing, file.sync(bytes)]);
+      const sums = await hashing;
+      const id = sha256(sums);
+      const path = this.#home.path("layers", id);
+      await file.moveTo(path);
+      this.#remember(id, layer, await this.#versionOf(id));
+      // This also syncs the folder, and with it the move.
+      await this.#home.write(`${path}.sums`, sums);
+      const recover = giveUp(nameOf(id));
+      await using checked = await file.checked({
+        size: bytes,
+        chunkSize: CHUNK_BYTES,
+        sums,
+        recover,
+      });
+      await layer.readThrough(checked);
+      return { id, bytes };
+    });
+  }
+}

@@ -1,0 +1,239 @@
+import pLimit, { type LimitFunction } from "p-limit";
+import { abortable } from "../common/abort.js";
+import { allSettled, ignore } from "../common/async.js";
+import { dispose } from "../common/cleanup.js";
+import { AgentEnvError, hasCode } from "../common/errors.js";
+import { Failure } from "../common/failure.js";
+import { isId } from "../common/ids.js";
+import type { Lock } from "../host/lock.js";
+import { Catalog, nameTaken, type SnapshotRecord } from "./catalog.js";
+import type { Checkpoint, Description } from "./checkpoint.js";
+import type { Home } from "./home.js";
+import type { Layers } from "./layers.js";
+import { OpenCheckpoints } from "./open-checkpoints.js";
+
+export interface SnapshotInfo {
+  about: Description;
+  name: string | null;
+  isTemplate: boolean;
+}
+
+/** A snapshot that this runtime took, and that is temporary or not yet durable. */
+interface Own {
+  about: Description;
+  /** Null once it is durable, when it is opened like any other. */
+  checkpoint: Checkpoint | null;
+  /** A name that is promised to it, and held until its record is written. */
+  promised: { name: string; lock: Lock } | null;
+  dropped: Failure;
+  inTurn: LimitFunction;
+}
+
+export function infoOf({ manifest, name, templateKey }: SnapshotRecord): SnapshotInfo {
+  const { deviceState, memory, disks, ...about } = manifest;
+  return { about, name, isTemplate: templateKey !== null };
+}
+
+function notFound(nameOrId: string): AgentEnvError {
+  return new AgentEnvError(
+    "not_found",
+    `There is no snapshot or template ${JSON.stringify(nameOrId)}`,
+  );
+}
+
+/** The snapshots that a runtime can see, and the lives of those that it took. */
+export class Snapshots {
+  readonly catalog: Catalog;
+  readonly checkpoints: OpenCheckpoints;
+  readonly #home: Home;
+  readonly #layers: Layers;
+  readonly #own = new Map<string, Own>();
+
+  constructor(home: Home, layers: Layers) {
+    this.#home = home;
+    this.#layers = layers;
+    this.catalog = new Catalog(home);
+    this.checkpoints = new OpenCheckpoints(home, layers);
+  }
+
+  get ownCount(): number {
+    return this.#own.size;
+  }
+
+  /** Locks a name that is free. One that is promised here is refused without waiting for it. */
+  reserve(name: string, signal?: AbortSignal): Promise<Lock> {
+    const own = this.#promisedTo(name);
+    return own ? Promise.reject(nameTaken(name, own.about.id)) : this.catalog.reserve(name, signal);
+  }
+
+  /** Retains a new checkpoint as a snapshot. It takes over the lock of a promised name. */
+  adopt(checkpoint: Checkpoint, promised: Own["promised"] = null): SnapshotInfo {
+    const { about } = checkpoint;
+    const own = { about, promised, dropped: new Failure(), inTurn: pLimit(1) };
+    this.#own.set(about.id, { ...own, checkpoint: checkpoint.retain() });
+    return { about, name: promised?.name ?? null, isTemplate: false };
+  }
+
+  async info(nameOrId: string): Promise<SnapshotInfo> {
+    const own = this.#ownInfos().find(({ about, name }) => [about.id, name].includes(nameOrId));
+    return own ?? infoOf(await this.record(nameOrId));
+  }
+
+  /** Oldest first. */
+  async list(): Promise<SnapshotInfo[]> {
+    const infos = new Map(this.#ownInfos().map((info) => [info.about.id, info]));
+    for (const record of await this.catalog.list()) {
+      if (await this.#isVisible(record)) infos.set(record.manifest.id, infoOf(record));
+    }
+    return [...infos.values()].sort((a, b) => a.about.createdAt.localeCompare(b.about.createdAt));
+  }
+
+  /** The record of a durable snapshot. */
+  async record(nameOrId: string): Promise<SnapshotRecord> {
+    const record = await (isId("snp", nameOrId)
+      ? this.catalog.read(nameOrId)
+      : this.catalog.find({ name: nameOrId }));
+    if (record && (await this.#isVisible(record))) return record;
+    throw notFound(nameOrId);
+  }
+
+  /** The caller disposes of the result. */
+  async open(nameOrId: string, signal?: AbortSignal): Promise<Checkpoint> {
+    const own = this.#own.get(nameOrId) ?? this.#promisedTo(nameOrId);
+    if (own?.checkpoint) {
+      own.checkpoint.memory.lost.throwIfRaised();
+      return own.checkpoint.retain();
+    }
+    const { manifest } = await this.record(nameOrId);
+    return this.checkpoints.open(manifest, signal).catch(async (error: unknown) => {
+      // A layer is also missing when someone has just deleted the snapshot.
+      if (hasCode(error, "corrupt")) await this.record(manifest.id);
+      throw error;
+    });
+  }
+
+  /** An abort ends the wait, and not the work. */
+  async durable(id: string, signal?: AbortSignal): Promise<void> {
+    const own = this.#own.get(id);
+    if (!own) return void (await this.record(id));
+    await abortable(
+      own.inTurn(() => this.#persist(own)),
+      signal,
+    );
+  }
+
+  /** Gives a name to a snapshot that has none, which makes it permanent. */
+  async save(id: string, name: string, signal?: AbortSignal): Promise<void> {
+    await this.#change(id, signal, async (record) => {
+      if (record.name === name) return;
+      if (record.name !== null) {
+        const message = `Cannot save ${id}: it is already named ${JSON.stringify(record.name)}`;
+        throw new AgentEnvError("invalid_state", message);
+      }
+      await using _ = await this.reserve(name, signal);
+      await this.catalog.write({ ...record, name, owner: null });
+    });
+  }
+
+  /** Makes a temporary snapshot permanent without naming it. */
+  async keep(id: string, signal?: AbortSignal): Promise<void> {
+    await this.#change(id, signal, async (record) => {
+      if (record.owner !== null) await this.catalog.write({ ...record, owner: null });
+    });
+  }
+
+  async delete(id: string): Promise<void> {
+    const own = this.#own.get(id);
+    own?.dropped.raise(notFound(id));
+    await (own ? own.inTurn(() => this.#remove(id)) : this.#remove(id));
+  }
+
+  /** What disposing does: deletes a temporary snapshot of ours, and leaves any other. */
+  async drop(id: string): Promise<void> {
+    const own = this.#own.get(id);
+    if (!own || own.promised) return;
+    own.dropped.raise(notFound(id));
+    await own.inTurn(() => (this.#own.has(id) ? this.#remove(id) : undefined));
+  }
+
+  /** Waits for promised names, and drops the rest. */
+  async close(): Promise<void> {
+    const finish = async ([id, own]: [string, Own]): Promise<void> => {
+      if (own.promised) await this.#home.inBackground(`save ${id}`, this.durable(id));
+      if (this.#own.has(id)) await this.delete(id);
+    };
+    await allSettled([...this.#own].map(finish)).finally(() => this.checkpoints.clear());
+  }
+
+  #ownInfos(): SnapshotInfo[] {
+    return [...this.#own.values()].map(({ about, promised }) => ({
+      about,
+      name: promised?.name ?? null,
+      isTemplate: false,
+    }));
+  }
+
+  #promisedTo(name: string): Own | undefined {
+    return [...this.#own.values()].find((own) => own.promised?.name === name);
+  }
+
+  async #isVisible({ owner }: SnapshotRecord): Promise<boolean> {
+    return owner === null || this.#home.isAlive(owner);
+  }
+
+  async #persist(own: Own): Promise<void> {
+    own.dropped.throwIfRaised();
+    const { checkpoint, promised } = own;
+    if (!checkpoint) return;
+    const committing = checkpoint.commit(this.#layers);
+    void this.#home.inBackground("commit a snapshot", committing.catch(ignore));
+    const manifest = await own.dropped.race(committing);
+    const [name, owner] = promised ? [promised.name, null] : [null, this.#home.own.id];
+    await this.catalog.write({ manifest, name, templateKey: null, owner });
+    this.checkpoints.keep(checkpoint);
+    own.checkpoint = own.promised = null;
+    if (promised) this.#own.delete(manifest.id);
+    await allSettled([checkpoint, promised?.lock].map(dispose));
+  }
+
+  /** Runs `change` on a durable record that no one else is changing. It ends up permanent. */
+  async #change(
+    id: string,
+    signal: AbortSignal | undefined,
+    change: (record: SnapshotRecord) => Promise<void>,
+  ): Promise<void> {
+    const own = this.#own.get(id);
+    const run = async (): Promise<void> => {
+      if (own) await this.#persist(own);
+      await using _ = await this.#home.lock(id, signal);
+      const record = await this.record(id);
+      this.#checkOwner(record);
+      await change(record);
+      this.#own.delete(id);
+    };
+    await (own ? abortable(own.inTurn(run), signal) : run());
+  }
+
+  #checkOwner({ owner, manifest }: SnapshotRecord): void {
+    if (owner === null || owner === this.#home.own.id) return;
+    throw new AgentEnvError(
+      "invalid_state",
+      `${manifest.id} is another runtime's temporary snapshot`,
+    );
+  }
+
+  async #remove(id: string): Promise<void> {
+    const own = this.#own.get(id);
+    this.#own.delete(id);
+    await allSettled([own?.checkpoint, own?.promised?.lock].map(dispose));
+    if (own?.checkpoint) return;
+    {
+      await using _ = await this.#home.lock(id);
+      const record = await this.catalog.read(id).catch(ignore);
+      if (record && (await this.#isVisible(record))) this.#checkOwner(record);
+      if (!(await this.catalog.remove(id))) throw notFound(id);
+    }
+    await this.checkpoints.forget(id);
+    await this.#layers.sweeper.sweep();
+  }
+}
