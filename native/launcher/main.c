@@ -1,59 +1,76 @@
-/* Runs between the host process and each program that it starts.
+/* Runs between the host process and each program that it starts. It does all that it is asked, or
+ * exits with 127 and the reason: src/vmm/confinement.ts finds out what a host allows.
  *
- *   agentenv-launcher --parent PID [--oom-score N] -- PROGRAM ARGUMENTS...
- *   agentenv-launcher --look-up PATH
+ *   agentenv-launcher --parent PID [OPTION...] -- PROGRAM ARGUMENT...
+ *     --oom-score N         how soon the OOM killer takes it
+ *     --confine             no capabilities, few descriptors, and the system call filter
+ *     --user N              become that user, who is given the working folder
+ *     --user-above N        the same with N plus its pid: a user that no other process has
+ *     --user-namespace      make the namespaces below without being root
+ *     --own-network         an empty network namespace
+ *     --tap NAME            a tap in it
+ *     --own-root            a root that holds only the working folder, /run and the views
+ *     --landlock            the host's root, of which it may use only the folder and the views
+ *     --read, --ram, --write PATH    a view
+ *     --ram-as-stdin PATH   see filter.h
  *
- * The second form only looks a path up, which the host process must not do on its own mount. */
+ *   agentenv-launcher --parent PID --look-up PATH
+ *     Only looks a path up, which the host process must not do on its own mount. */
 #include <errno.h>
 #include <fcntl.h>
-#include <getopt.h>
 #include <signal.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
 #include <unistd.h>
 
+#include "filter.h"
+#include "landlock.h"
+#include "namespaces.h"
+#include "plan.h"
+#include "privileges.h"
+#include "root.h"
+
 enum { EXIT_CANNOT_LAUNCH = 127 };
 
-static int fail(const char *doing, const char *what) {
-    (void)fprintf(stderr, "Cannot %s %s: %s\n", doing, what, strerror(errno));
-    return EXIT_CANNOT_LAUNCH;
+static int open_as_stdin(const char *path) {
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    return fd < 0 || dup2(fd, STDIN_FILENO) < 0 ? cannot("open", path) : 0;
 }
 
-/* Only a preference, so a host that refuses it is no reason to stop. */
-static void set_oom_score(const char *score) {
-    int fd = open("/proc/self/oom_score_adj", O_WRONLY | O_CLOEXEC);
-    if (fd >= 0) {
-        (void)!write(fd, score, strlen(score));
-        close(fd);
-    }
+static int confine(const struct plan *plan) {
+    int error = namespaces_enter(plan);
+    if (!error && plan->files == FILES_BY_MOUNTS)
+        error = root_enter(plan);
+    if (!error)
+        error = privileges_drop(plan);
+    if (!error && plan->ram_as_stdin)
+        error = open_as_stdin(plan->ram_as_stdin);
+    if (!error)
+        error = landlock_restrict(plan);
+    return error ? error : filter_install(plan);
+}
+
+static int launch(const struct plan *plan, char **program) {
+    if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0)
+        return cannot("confine", *program);
+    int error = plan->confined ? confine(plan) : 0;
+    if (error)
+        return error;
+    /* Last, as a change of user clears the signal. A parent that died first would never send it. */
+    if (prctl(PR_SET_PDEATHSIG, SIGKILL) < 0)
+        return cannot("confine", *program);
+    if (getppid() != plan->parent)
+        return -ESRCH;
+    execvp(*program, program);
+    return cannot("run", *program);
 }
 
 int main(int argc, char **argv) {
-    static const struct option options[] = {{"parent", required_argument, NULL, 'p'},
-                                            {"oom-score", required_argument, NULL, 'o'},
-                                            {"look-up", required_argument, NULL, 'l'},
-                                            {0}};
-    long parent = 0;
-    for (int option; (option = getopt_long(argc, argv, "+", options, NULL)) != -1;) {
-        if (option == 'p')
-            parent = strtol(optarg, NULL, 10);
-        else if (option == 'o')
-            set_oom_score(optarg);
-        else if (option == 'l')
-            return access(optarg, F_OK) != 0;
-        else
-            return EXIT_CANNOT_LAUNCH;
-    }
-    if (optind == argc)
-        return EXIT_CANNOT_LAUNCH;
-
-    /* Last, as a change of user clears the signal. A parent that died first would never send it. */
-    if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0 || prctl(PR_SET_PDEATHSIG, SIGKILL) < 0)
-        return fail("confine", argv[optind]);
-    if (getppid() != parent)
-        return EXIT_CANNOT_LAUNCH;
-    execvp(argv[optind], argv + optind);
-    return fail("run", argv[optind]);
+    if (argc == 5 && strcmp(argv[3], "--look-up") == 0)
+        return access(argv[4], F_OK) != 0;
+    struct plan plan = {0};
+    int program = plan_parse(&plan, argc, argv);
+    if (program > 0)
+        launch(&plan, argv + program);
+    return EXIT_CANNOT_LAUNCH;
 }
