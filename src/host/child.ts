@@ -48,6 +48,7 @@ export class Child implements AsyncDisposable {
   pid = 0;
   readonly #native: Native;
   readonly #exit = deferred<Exit>();
+  readonly #awaited = new Map<() => void, RegExp>();
   #running = false;
   #log: Buffer = Buffer.alloc(0);
 
@@ -76,6 +77,12 @@ export class Child implements AsyncDisposable {
   /** The end of what it wrote to stdout and stderr. */
   get log(): string {
     return this.#log.toString();
+  }
+
+  /** Resolves when the log matches, and never if it does not come to. */
+  logged(pattern: RegExp): Promise<void> {
+    if (pattern.test(this.log)) return Promise.resolve();
+    return new Promise((resolve) => this.#awaited.set(resolve, pattern));
   }
 
   signal(name: "SIGKILL" | "SIGCONT" | "SIGTERM"): void {
@@ -116,6 +123,9 @@ export class Child implements AsyncDisposable {
     const native = this.#native;
     const output = this.#addSocket().on("data", (chunk) => {
       this.#log = Buffer.concat([this.#log, chunk]).subarray(-LOG_BYTES);
+      for (const [resolve, pattern] of this.#awaited) {
+        if (pattern.test(this.log) && this.#awaited.delete(resolve)) resolve();
+      }
     });
     const outputEnded = new Promise((resolve) => output.on("close", resolve));
     native.call("child_add_fd", [this.id, COPY_OF_LAST]);

@@ -1,27 +1,81 @@
-import { constants } from "node:fs";
-import { AgentEnvError } from "../common/errors.js";
+import { z } from "zod";
+import { AgentEnvError, hasCode } from "../common/errors.js";
 import type { Host } from "../host/host.js";
-import { canAccess, hostCpu } from "../host/probes.js";
 import type { VmmDriver } from "./driver.js";
+import { openFirecracker } from "./firecracker/open.js";
+import { KVM_TROUBLE, kvmKind } from "./kvm.js";
 import { QemuDriver } from "./qemu/driver.js";
+import { remembered } from "./remembered.js";
+import { kernelRuns } from "./trial.js";
 
 export interface VmmChoice {
-  vmm: "auto" | "qemu";
+  vmm: "auto" | "firecracker" | "qemu";
   isolation: "any" | "hardware";
+  home: string;
+  /** Gives the guest's kernel, as an ELF file, if it is not the distribution's. */
+  ownKernel?: () => Promise<string>;
 }
 
-/** Without either flag, /dev/kvm is a paravirtual one on which a stock kernel cannot run. */
-async function hasKvm(): Promise<boolean> {
-  const { flags } = await hostCpu();
-  const inHardware = flags.has("vmx") || flags.has("svm");
-  return inHardware && canAccess("/dev/kvm", constants.R_OK | constants.W_OK);
-}
+const unsupported = (message: string): AgentEnvError =>
+  new AgentEnvError("host_unsupported", message);
 
-export async function chooseDriver(host: Host, choice: VmmChoice): Promise<VmmDriver> {
-  if (await hasKvm()) return QemuDriver.open(host, "kvm");
-  if (choice.isolation === "hardware") {
-    const message = 'Cannot give isolation "hardware": this host has no KVM that can run Linux';
-    throw new AgentEnvError("host_unsupported", message);
+/** `passedOver` is told why Firecracker was not taken. */
+async function openOnKvm(
+  host: Host,
+  { vmm, home }: VmmChoice,
+  passedOver: string[],
+): Promise<VmmDriver> {
+  if (vmm === "qemu") return QemuDriver.open(host, "kvm");
+  try {
+    return await openFirecracker(host, home);
+  } catch (error) {
+    // Naming a binary is asking for it.
+    const asked = vmm === "firecracker" || process.env.AGENTENV_FIRECRACKER;
+    if (asked || !hasCode(error, "host_unsupported")) throw error;
+    passedOver.push(`Using QEMU in place of Firecracker: ${error.message}`);
+    return QemuDriver.open(host, "kvm").catch((other: unknown) => {
+      throw hasCode(other, "host_unsupported")
+        ? unsupported(`${error.message} ${other.message}`)
+        : other;
+    });
   }
-  return QemuDriver.open(host, "tcg");
+}
+
+/** A stock kernel is known not to run on a paravirtual KVM. Any other is tried, once. */
+async function openOnParavirtual(
+  host: Host,
+  choice: VmmChoice,
+  passedOver: string[],
+): Promise<VmmDriver | null> {
+  if (!choice.ownKernel) return null;
+  const kernel = await choice.ownKernel();
+  let driver: VmmDriver | undefined;
+  const question = { name: `kernel-on-${choice.vmm}`, files: [kernel], schema: z.boolean() };
+  const runs = await remembered(choice.home, question, async () => {
+    driver = await openOnKvm(host, choice, passedOver);
+    return kernelRuns(host, driver, kernel);
+  });
+  if (runs) return driver ?? openOnKvm(host, choice, passedOver);
+  passedOver.length = 0;
+  return null;
+}
+
+async function openBest(host: Host, choice: VmmChoice, passedOver: string[]): Promise<VmmDriver> {
+  const kind = await kvmKind();
+  if (kind === "hardware") return openOnKvm(host, choice, passedOver);
+  const driver = kind === "paravirtual" && (await openOnParavirtual(host, choice, passedOver));
+  if (driver) return driver;
+
+  const { found, fix } = KVM_TROUBLE[kind];
+  if (choice.vmm === "firecracker") throw unsupported(`Cannot use Firecracker: ${found}. ${fix}`);
+  if (choice.isolation === "any") return QemuDriver.open(host, "tcg");
+  throw unsupported(`Cannot give isolation "hardware": ${found}. ${fix}`);
+}
+
+/** The best VMM that works here, unless one is named. Warns of whatever it has to do without. */
+export async function chooseDriver(host: Host, choice: VmmChoice): Promise<VmmDriver> {
+  const passedOver: string[] = [];
+  const driver = await openBest(host, choice, passedOver);
+  for (const message of [...passedOver, ...driver.shortfalls]) host.warn(unsupported(message));
+  return driver;
 }

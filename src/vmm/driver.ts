@@ -47,6 +47,8 @@ export interface VmmDriver {
   readonly acceptsBlockRam: boolean;
   /** Up to this many changed bytes, copying them is quicker than a hand-over. */
   readonly copyLimitBytes: number;
+  /** What it has to do without on this host, each as a sentence for a warning. */
+  readonly shortfalls: readonly string[];
   /** Both give a VMM whose guest has not run yet. */
   boot(launch: Launch, files: BootFiles): Promise<Vmm>;
   restore(launch: Launch, deviceState: Buffer): Promise<Vmm>;

@@ -1,6 +1,7 @@
 import { AgentEnvError } from "../common/errors.js";
-import { describeExit, type Child, type Exit, type SpawnRequest } from "../host/child.js";
+import { describeExit, type Child, type Exit } from "../host/child.js";
 import type { Host } from "../host/host.js";
+import type { Confinement, VmmRequest } from "./confine/confinement.js";
 import type { Launch } from "./driver.js";
 
 /** The OOM killer takes a running VMM before a frozen one, on which many may depend, or us. */
@@ -8,32 +9,42 @@ export const OOM_SCORE = { running: 600, frozen: 300 };
 
 const ANSWER_MS = 30_000;
 
+/** What Firecracker logs, in the same stream as the guest's console, of things that went well. */
+const ROUTINE = /\[anonymous-instance:\S+\] (?!.*(?:error|fail|Shutting down))/i;
+
 /** The guest writes this text, so it is cut short and stripped of control characters. */
 function lastWords(log: string): string {
   const lines = log.split("\n").map((line) => line.replace(/[^\x20-\x7e]/g, "").trim());
   const panic = lines.findLast((line) => line.includes("Kernel panic"));
-  const words = (panic ?? lines.filter(Boolean).slice(-3).join(" | ")).slice(-400);
+  const telling = lines.filter((line) => line && !ROUTINE.test(line));
+  const words = (panic ?? telling.slice(-3).join(" | ")).slice(-400);
   return words && `: ${words}`;
 }
 
-/** Both VMMs exit with code 0 when, and only when, the guest resets or powers off. */
-function exitError(name: string, exit: Exit, log: string): AgentEnvError {
-  if (exit.code === 0 && !/terminating on signal/.test(log)) {
+/** How a kind of VMM is called, and how its exit shows that the guest reset or powered off. */
+export interface VmmKind {
+  name: string;
+  guestStopped(exit: Exit, log: string): boolean;
+}
+
+function exitError(kind: VmmKind, exit: Exit, log: string): AgentEnvError {
+  if (kind.guestStopped(exit, log)) {
     return new AgentEnvError("guest_crashed", `The guest's kernel stopped${lastWords(log)}`);
   }
   const words = exit.signal === "SIGKILL" ? "" : lastWords(log);
-  return new AgentEnvError("vmm_lost", `The VMM (${name}) ${describeExit(exit)}${words}`);
+  return new AgentEnvError("vmm_lost", `The VMM (${kind.name}) ${describeExit(exit)}${words}`);
 }
 
-/** Starts a VMM in its folder. Its exit raises the launch's failure. */
+/** Starts a VMM, confined to its folder. Its exit raises the launch's failure. */
 export async function spawnVmm(
-  host: Host,
+  confinement: Confinement,
+  kind: VmmKind,
   launch: Launch,
-  request: Omit<SpawnRequest, "cwd"> & { name: string },
+  request: VmmRequest,
 ): Promise<Child> {
   const launcher = ["--oom-score", `${OOM_SCORE.running}`, ...(request.launcher ?? [])];
-  const child = await host.spawn({ ...request, launcher, cwd: launch.folder });
-  void child.exited.then((exit) => launch.failure.raise(exitError(request.name, exit, child.log)));
+  const child = await confinement.spawn(launch, { ...request, launcher });
+  void child.exited.then((exit) => launch.failure.raise(exitError(kind, exit, child.log)));
   return child;
 }
 
@@ -43,9 +54,11 @@ export function awaitVmm<T>(
   launch: Launch,
   doing: string,
   work: Promise<T>,
+  extraMs = 0,
 ): Promise<T> {
-  return host.within(ANSWER_MS, launch.failure.race(work), () => {
-    const error = new AgentEnvError("vmm_lost", `The VMM did not ${doing} within ${ANSWER_MS} ms`);
+  const ms = ANSWER_MS + extraMs;
+  return host.within(ms, launch.failure.race(work), () => {
+    const error = new AgentEnvError("vmm_lost", `The VMM did not ${doing} within ${ms} ms`);
     launch.failure.raise(error);
     return error;
   });

@@ -40,6 +40,7 @@ export function machineArguments(launch: Launch, accelerator: Accelerator): stri
   return [
     ["-nodefaults", "-no-user-config", "-no-reboot", "-S"],
     ["-display", "none"],
+    ["-sandbox", "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny"],
     ["-machine", "microvm,acpi=on,rtc=on,memory-backend=ram,suppress-vmdesc=on,mem-merge=off"],
     accelerator === "kvm"
       ? ["-accel", "kvm", "-cpu", "host"]
@@ -51,7 +52,8 @@ export function machineArguments(launch: Launch, accelerator: Accelerator): stri
     ],
     ["-global", "migration.send-configuration=off", "-global", "virtio-mmio.force-legacy=false"],
     ["-chardev", `socket,id=qmp,fd=${QMP_FD}`, "-mon", "chardev=qmp,mode=control"],
-    ["-chardev", "stdio,id=console,signal=off", "-serial", "chardev:console"],
+    // Not `stdio`, since descriptor 0 is the RAM file: see native/launcher/filter.h.
+    ["-chardev", "socket,id=console,fd=1", "-serial", "chardev:console"],
     ["-chardev", `socket,id=${AGENT_CHARDEV},fd=${AGENT_FD}`],
     ["-netdev", `stream,id=nic,server=on,addr.type=unix,addr.path=${NIC_SOCKET}`],
     disks.flatMap((disk) => ["-blockdev", disk]),

@@ -6,8 +6,10 @@ import { MiB } from "../../common/units.js";
 import type { Host } from "../../host/host.js";
 import { findProgram, hostCpu } from "../../host/probes.js";
 import type { VmmIdentity } from "../../store/manifest.js";
+import { Confinement, type VmmRequest } from "../confine/confinement.js";
 import type { BootFiles, Launch, Vmm, VmmDriver } from "../driver.js";
-import { spawnVmm } from "../process.js";
+import { KVM_DEVICE } from "../kvm.js";
+import { spawnVmm, type VmmKind } from "../process.js";
 import {
   bootArguments,
   EMULATED_CPU,
@@ -19,6 +21,11 @@ import { QemuVmm } from "./vmm.js";
 
 const PROGRAM = "qemu-system-x86_64";
 const STATE = "state";
+
+const QEMU: VmmKind = {
+  name: "QEMU",
+  guestStopped: ({ code }, log) => code === 0 && !/terminating on signal/.test(log),
+};
 
 function atLeast(version: string, wanted: string): boolean {
   return version.localeCompare(wanted, "en", { numeric: true }) >= 0;
@@ -44,7 +51,7 @@ export class QemuDriver implements VmmDriver {
 
   private constructor(
     private readonly host: Host,
-    private readonly program: string,
+    private readonly confinement: Confinement,
     private readonly tscKhz: number,
     readonly identity: VmmIdentity,
   ) {}
@@ -56,15 +63,22 @@ export class QemuDriver implements VmmDriver {
       throw new AgentEnvError("host_unsupported", message);
     }
     const [version, { model, tscKhz }] = await Promise.all([versionOf(host, program), hostCpu()]);
+    const devices = accelerator === "kvm" ? [KVM_DEVICE] : [];
+    const confinement = await Confinement.open(host, { program, devices });
     // An emulated guest keeps time by the host's TSC, so it depends on that rate and no more.
     const cpu =
       accelerator === "kvm" ? model : `${EMULATED_CPU} at ${(tscKhz / 1e6).toFixed(1)} GHz`;
-    return new QemuDriver(host, program, tscKhz, { name: "qemu", version, accelerator, cpu });
+    return new QemuDriver(host, confinement, tscKhz, { name: "qemu", version, accelerator, cpu });
+  }
+
+  get shortfalls(): readonly string[] {
+    return this.confinement.shortfalls;
   }
 
   boot(launch: Launch, files: BootFiles): Promise<Vmm> {
     const args = bootArguments(files, this.identity.accelerator, this.tscKhz);
-    return this.#start(launch, args, [], (vmm) => vmm.started());
+    const paths = [files.kernel, ...(files.initramfs ? [files.initramfs] : [])];
+    return this.#start(launch, { args, files: paths }, (vmm) => vmm.started());
   }
 
   async restore(launch: Launch, deviceState: Buffer): Promise<Vmm> {
@@ -74,7 +88,8 @@ export class QemuDriver implements VmmDriver {
     const uri = atLeast(this.identity.version, "8.2") ? `file:${STATE}` : `fd:${STATE_FD}`;
     const file = await open(path);
     try {
-      return await this.#start(launch, ["-incoming", "defer"], [file.fd], (vmm) => vmm.load(uri));
+      const request = { args: ["-incoming", "defer"], fds: [file.fd], files: [] };
+      return await this.#start(launch, request, (vmm) => vmm.load(uri));
     } finally {
       await file.close();
     }
@@ -82,14 +97,13 @@ export class QemuDriver implements VmmDriver {
 
   async #start(
     launch: Launch,
-    args: string[],
-    fds: number[],
+    { args, fds = [], files }: VmmRequest,
     prepare: (vmm: QemuVmm) => Promise<void>,
   ): Promise<Vmm> {
     await using undo = new Cleanup();
-    const child = await spawnVmm(this.host, launch, {
-      name: "QEMU",
-      program: this.program,
+    const child = await spawnVmm(this.confinement, QEMU, launch, {
+      files,
+      launcher: ["--ram-as-stdin", launch.ramPath],
       args: [...machineArguments(launch, this.identity.accelerator), ...args],
       fds: ["socket", "socket", ...fds],
     });

@@ -1,12 +1,15 @@
 import { once } from "node:events";
+import { constants } from "node:fs";
 import { readFile, rm } from "node:fs/promises";
 import { createServer, type Socket } from "node:net";
 import { join } from "node:path";
 import type { Duplex } from "node:stream";
+import { setTimeout } from "node:timers/promises";
 import { ignore } from "../../common/async.js";
 import { MiB } from "../../common/units.js";
 import type { Child } from "../../host/child.js";
 import type { Host } from "../../host/host.js";
+import { canAccess } from "../../host/probes.js";
 import type { Table } from "../../volume/table.js";
 import type { Launch, Nic, Vmm } from "../driver.js";
 import { awaitVmm } from "../process.js";
@@ -43,16 +46,21 @@ export class QemuVmm implements Vmm {
   /** Resolves once QEMU has made its devices. */
   async started(): Promise<void> {
     await this.#await("start", this.#qmp.call("query-status"));
+    await this.#await("listen", this.#listening());
   }
 
   async load(uri: string): Promise<void> {
     const capabilities = [{ capability: "events", state: true }];
     const steps = [
+      // QEMU starts to listen on a thread, and until then a frame for the socket crashes it. A load
+      // sends one. It also restores the card's own link, and a connection raises the socket's.
+      this.#qmp.call("set_link", { name: "nic", up: false }),
       this.#qmp.call("migrate-set-capabilities", { capabilities }),
       this.#qmp.call("migrate-incoming", { uri }),
       this.#qmp.loaded,
     ];
     await this.#await("load a snapshot", Promise.all(steps));
+    await this.#await("listen", this.#listening());
   }
 
   async run(): Promise<Duplex> {
@@ -93,6 +101,13 @@ export class QemuVmm implements Vmm {
 
   #await<T>(doing: string, work: Promise<T>): Promise<T> {
     return awaitVmm(this.#host, this.#launch, doing, work);
+  }
+
+  /** No event says that the card's socket is there. It nearly always is by now. */
+  async #listening(): Promise<void> {
+    const { folder, failure } = this.#launch;
+    const path = join(folder, NIC_SOCKET);
+    while (!failure.error && !(await canAccess(path, constants.F_OK))) await setTimeout(1);
   }
 
   #setAgentBackend(backend: object): Promise<void> {

@@ -1,0 +1,116 @@
+import { constants } from "node:fs";
+import { mkdir, readdir, readFile, rmdir, writeFile } from "node:fs/promises";
+import { dirname, join, resolve } from "node:path";
+import pLimit from "p-limit";
+import { ignore } from "../../common/async.js";
+import { ignoring, messageOf } from "../../common/errors.js";
+import { MiB } from "../../common/units.js";
+import type { Child } from "../../host/child.js";
+import type { Host } from "../../host/host.js";
+import { OwnedFolder } from "../../host/owned-folder.js";
+import { canAccess } from "../../host/probes.js";
+import type { MachineShape } from "../../store/manifest.js";
+
+const TOP = "/sys/fs/cgroup";
+const CONTROLLERS = ["memory", "cpu", "pids"];
+const CPU_PERIOD_US = 100_000;
+
+/** Beyond the guest's share: a core for devices, and memory for the VMM and its page tables. */
+export function cgroupLimits({ vcpus, memoryMiB }: MachineShape): Record<string, string> {
+  return {
+    "memory.max": `${(memoryMiB + Math.ceil(memoryMiB / 32) + 384) * MiB}`,
+    "cpu.max": `${(vcpus + 1) * CPU_PERIOD_US} ${CPU_PERIOD_US}`,
+    "pids.max": `${256 + vcpus}`,
+  };
+}
+
+async function setting(group: string, name: string): Promise<string> {
+  return (await readFile(join(group, name), "utf8").catch(() => "")).trim();
+}
+
+/** A cgroup that holds processes cannot have limited children, so VMMs go beside this process. */
+async function besideUs(): Promise<string> {
+  const own = /^0::(.*)$/m.exec(await readFile("/proc/self/cgroup", "utf8"))?.[1];
+  if (!own || !(await canAccess(join(TOP, "cgroup.controllers"), constants.R_OK))) {
+    throw new Error(`${TOP} is not cgroup v2`);
+  }
+  if (own === "/") return TOP;
+  for (const name of ["memory.max", "memory.high", "cpu.max"]) {
+    if (/^\d/.test(await setting(join(TOP, own), name))) {
+      throw new Error(`they would escape this process's own ${name}, which they share instead`);
+    }
+  }
+  return dirname(join(TOP, own));
+}
+
+async function findParent(): Promise<string> {
+  const given = process.env.AGENTENV_CGROUP;
+  const parent = given ? resolve(TOP, given) : await besideUs();
+  if (!(await canAccess(join(parent, "cgroup.procs"), constants.W_OK))) {
+    throw new Error(`${parent} is no cgroup that this user may change`);
+  }
+  const missing = async (): Promise<string[]> => {
+    const enabled = (await setting(parent, "cgroup.subtree_control")).split(" ");
+    return CONTROLLERS.filter((controller) => !enabled.includes(controller));
+  };
+  for (const controller of given ? await missing() : []) {
+    await writeFile(join(parent, "cgroup.subtree_control"), `+${controller}`).catch(ignore);
+  }
+  const lacking = await missing();
+  if (lacking.length > 0) throw new Error(`${parent} does not enable ${lacking.join(", ")}`);
+  return parent;
+}
+
+/** A cgroup for each VMM of a runtime. */
+export class Cgroups {
+  /** Moving a process waits out an RCU grace period, for which one of Node's threads is enough. */
+  readonly #inTurn = pLimit(1);
+
+  private constructor(
+    private readonly host: Host,
+    readonly parent: string,
+  ) {}
+
+  /** Gives the reason if there are none to be had. */
+  static async open(host: Host): Promise<Cgroups | string> {
+    try {
+      const cgroups = new Cgroups(host, await findParent());
+      await cgroups.#reap();
+      return cgroups;
+    } catch (error) {
+      return messageOf(error);
+    }
+  }
+
+  /** Limits a VMM until it exits. That takes some milliseconds, for which no start waits. */
+  hold(child: Child, shape: MachineShape): void {
+    const { host } = this;
+    const group = join(this.parent, `agentenv-${host.folder.id}-${child.id}`);
+    let exited = false;
+    const joined = this.#inTurn(async () => {
+      if (exited) return;
+      await mkdir(group);
+      for (const [name, value] of Object.entries(cgroupLimits(shape))) {
+        await writeFile(join(group, name), value);
+      }
+      if (exited) return;
+      await writeFile(join(group, "cgroup.procs"), `${child.pid}`).catch(ignoring("ESRCH"));
+    });
+    const settled = host.inBackground("put a VMM under its cgroup limits", joined);
+    void child.exited.then(() => {
+      exited = true;
+      // While the kernel still counts an exiting thread, the group is left to the next runtime.
+      const removed = settled.then(() => rmdir(group).catch(ignoring("ENOENT", "EBUSY")));
+      return host.inBackground("remove a VMM's cgroup", removed);
+    });
+  }
+
+  /** The kernel refuses to remove one that has a process, whoever owns it. */
+  async #reap(): Promise<void> {
+    for (const name of await readdir(this.parent)) {
+      const owner = /^agentenv-(run-\w+)-\d+$/.exec(name)?.[1];
+      if (!owner || (await OwnedFolder.isOwned(join(this.host.folder.path, "..", owner)))) continue;
+      await rmdir(join(this.parent, name)).catch(ignore);
+    }
+  }
+}

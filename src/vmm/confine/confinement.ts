@@ -1,0 +1,100 @@
+import { mkdir, realpath, rm } from "node:fs/promises";
+import { AgentEnvError } from "../../common/errors.js";
+import { describeExit, type Child, type SpawnRequest } from "../../host/child.js";
+import type { Host } from "../../host/host.js";
+import type { Launch } from "../driver.js";
+import { Cgroups } from "./cgroups.js";
+import { possiblePlans, type Plan } from "./plans.js";
+import { programFiles } from "./program-files.js";
+
+/** What every VMM of one kind needs of the host. */
+export interface Needs {
+  program: string;
+  devices: readonly string[];
+  /** The name of a tap, to be made in a network namespace of the VMM's own. */
+  tap?: string;
+}
+
+export interface VmmRequest extends Pick<SpawnRequest, "args" | "fds" | "launcher"> {
+  /** What it reads beside its RAM and its disks. */
+  files: readonly string[];
+}
+
+const views = (option: string, paths: readonly string[]): string[] =>
+  paths.flatMap((path) => [option, path]);
+
+/** Runs `program --version` as a VMM would be run. Gives the reason if that fails. */
+async function tryOut(host: Host, program: string, launcher: string[]): Promise<string | null> {
+  const cwd = host.folder.newPath("trial");
+  await mkdir(cwd);
+  try {
+    await using child = await host.spawn({ program, args: ["--version"], cwd, launcher });
+    const exit = await child.exited;
+    return exit.code === 0 ? null : child.log.trim() || `${program} ${describeExit(exit)}`;
+  } finally {
+    await rm(cwd, { recursive: true });
+  }
+}
+
+/**
+ * The best confinement that this host allows for one VMM program. It is found once. From then on a
+ * VMM starts with all of it or not at all, so nothing is given up without a word.
+ */
+export class Confinement {
+  private constructor(
+    readonly host: Host,
+    private readonly program: string,
+    private readonly options: readonly string[],
+    private readonly cgroups: Cgroups | null,
+    /** What this host cannot give, each as a sentence that also says why. */
+    readonly shortfalls: readonly string[],
+  ) {}
+
+  static async open(host: Host, needs: Needs, plans?: readonly Plan[]): Promise<Confinement> {
+    const program = await realpath(needs.program);
+    const [files, cgroups] = await Promise.all([programFiles(program), Cgroups.open(host)]);
+    const always = ["--confine", ...views("--read", files), ...views("--write", needs.devices)];
+    if (needs.tap) always.push("--tap", needs.tap);
+
+    const reasons = new Set<string>();
+    for (const plan of plans ?? (await possiblePlans())) {
+      if (needs.tap && !plan.options.includes("--own-network")) continue;
+      const options = [...plan.options, ...always];
+      const reason = await tryOut(host, program, options);
+      if (reason !== null) {
+        reasons.add(reason);
+        continue;
+      }
+      const why = [...reasons].join("; ") || "this process may not change and trace users";
+      const gaps = plan.gaps.length > 0 ? [`VMMs can ${plan.gaps.join(", and ")} (${why})`] : [];
+      if (cgroups instanceof Cgroups) return new Confinement(host, program, options, cgroups, gaps);
+      gaps.push(`VMMs have no cgroup limits of their own (${cgroups})`);
+      return new Confinement(host, program, options, null, gaps);
+    }
+    throw new AgentEnvError(
+      "host_unsupported",
+      `Cannot start ${program}: ${[...reasons].join("; ")}`,
+    );
+  }
+
+  async spawn(launch: Launch, { files, ...request }: VmmRequest): Promise<Child> {
+    const launcher = [
+      ...this.options,
+      ...views("--read", files),
+      ...views("--write", [...new Set(launch.diskPaths)]),
+      ...views("--ram", [launch.ramPath]),
+      ...(request.launcher ?? []),
+    ];
+    const { program } = this;
+    const child = await this.host.spawn({ ...request, program, launcher, cwd: launch.folder });
+    this.cgroups?.hold(child, launch.shape);
+    return child;
+  }
+
+  /** A path for a VMM's small file, as it and we name it: in memory if it has a root of its own. */
+  smallFile(launch: Launch, child: Child, name: string): { theirs: string; ours: string } {
+    return this.options.includes("--own-root")
+      ? { theirs: `/run/${name}`, ours: `/proc/${child.pid}/root/run/${name}` }
+      : { theirs: name, ours: `${launch.folder}/${name}` };
+  }
+}

@@ -1,0 +1,48 @@
+/** The ways in which the launcher can confine a VMM, best first. docs/security.md describes them. */
+import { readFile } from "node:fs/promises";
+
+export interface Plan {
+  /** Options of the launcher. */
+  options: readonly string[];
+  /** What a VMM can do under this plan and not under the best. Each completes "VMMs can …". */
+  gaps: readonly string[];
+}
+
+/** A VMM's user is this plus its pid. Neither systemd nor `useradd` hands out ids in that range. */
+const FIRST_USER = 0x7000_0000;
+const NOBODY = 65534;
+
+/** To start a process as another user, and then to read its memory and files and to kill it. */
+const CAPABILITIES = { chown: 0, dacOverride: 1, kill: 5, setgid: 6, setuid: 7, sysPtrace: 19 };
+
+async function canChangeUser(): Promise<boolean> {
+  const status = await readFile("/proc/self/status", "utf8");
+  const held = BigInt(`0x${/^CapEff:\s*(\w+)/m.exec(status)?.[1] ?? 0}`);
+  return Object.values(CAPABILITIES).every((bit) => (held >> BigInt(bit)) & 1n);
+}
+
+/** User 0 of a user namespace is often an ordinary user outside it. */
+async function isRoot(): Promise<boolean> {
+  if (process.geteuid?.() !== 0) return false;
+  return /^\s*0\s+0\s/m.test(await readFile("/proc/self/uid_map", "utf8").catch(() => "0 0 1"));
+}
+
+export async function possiblePlans(): Promise<Plan[]> {
+  const [changesUser, root] = await Promise.all([canChangeUser(), isRoot()]);
+  const plan = (options: string[], ...gaps: string[]): Plan => ({ options, gaps });
+  const same = (options: string[], ...gaps: string[]): Plan =>
+    plan(options, ...(root ? ["act as user 0, though without capabilities"] : []), ...gaps);
+  const apart = ["--own-network", "--own-root"];
+  const allFiles = "open every file that their user can";
+  return [
+    ...(changesUser
+      ? [plan(["--user-above", `${FIRST_USER}`, ...apart]), plan(["--user", `${NOBODY}`, ...apart])]
+      : []),
+    same(["--user-namespace", ...apart]),
+    same(apart),
+    same(["--landlock"], "see the names of this host's files, and connect to its Unix sockets"),
+    same(["--user-namespace", "--own-network"], allFiles),
+    same(["--own-network"], allFiles),
+    same([], allFiles),
+  ];
+}

@@ -1,0 +1,76 @@
+import { constants } from "node:fs";
+import { stat } from "node:fs/promises";
+import { join, resolve } from "node:path";
+import { ignore } from "../../common/async.js";
+import { AgentEnvError } from "../../common/errors.js";
+import type { Host } from "../../host/host.js";
+import { canAccess, findProgram } from "../../host/probes.js";
+import { PINNED } from "./release.js";
+
+const ANSWER_MS = 10_000;
+const unsupported = (message: string): AgentEnvError =>
+  new AgentEnvError("host_unsupported", message);
+
+/** Where set-up puts the pinned release. */
+export function pinnedPath(home: string): string {
+  return join(home, "bin", `firecracker-v${PINNED.version}`);
+}
+
+async function isProgram(path: string): Promise<boolean> {
+  return !!(await stat(path).catch(ignore))?.isFile() && (await canAccess(path, constants.X_OK));
+}
+
+/** The binaries to try, in order. One that `AGENTENV_FIRECRACKER` names is the only one. */
+export async function findFirecrackers(home: string): Promise<string[]> {
+  const named = process.env.AGENTENV_FIRECRACKER;
+  if (named) {
+    if (await isProgram(named)) return [resolve(named)];
+    throw unsupported(`Cannot use AGENTENV_FIRECRACKER: ${named} is not a program`);
+  }
+  const [onPath, pinned] = [await findProgram("firecracker"), pinnedPath(home)];
+  return [...(onPath ? [onPath] : []), ...((await isProgram(pinned)) ? [pinned] : [])];
+}
+
+/** Why a version cannot be used, or null. Whether a later one can is for the trial to say. */
+export function objectionTo(version: string): string | null {
+  if (version.localeCompare("1.15.1", "en", { numeric: true }) < 0) {
+    return "1.15.1 or later is needed";
+  }
+  if (version === "1.16.0") return "its vsock can hang after a restore, which 1.16.1 mends";
+  return version.startsWith("1.") ? null : "only 1.x is known to work";
+}
+
+/** Such as "1.16.1". */
+export async function supportedVersion(host: Host, program: string): Promise<string> {
+  await using child = await host.spawn({ program, args: ["--version"], cwd: "/" });
+  await host.within(ANSWER_MS, child.exited, () =>
+    unsupported(`Cannot use ${program}: it did not give its version within ${ANSWER_MS} ms`),
+  );
+  const version = /^Firecracker v(\d+\.\d+\.\d+)/m.exec(child.log)?.[1];
+  if (!version) {
+    const said = JSON.stringify(child.log.trim().slice(0, 200));
+    throw unsupported(`Cannot use ${program}: it is not Firecracker (--version gave ${said})`);
+  }
+  const objection = objectionTo(version);
+  if (objection) throw unsupported(`Cannot use Firecracker ${version} at ${program}: ${objection}`);
+  return version;
+}
+
+/** The first binary whose version is supported. */
+export async function findFirecracker(
+  host: Host,
+  home: string,
+): Promise<{ program: string; version: string }> {
+  let firstRefusal: unknown;
+  for (const program of await findFirecrackers(home)) {
+    try {
+      return { program, version: await supportedVersion(host, program) };
+    } catch (error) {
+      firstRefusal ??= error;
+    }
+  }
+  throw (
+    (firstRefusal as Error | undefined) ??
+    unsupported('Cannot find Firecracker. Run "npx agentenv setup".')
+  );
+}

@@ -1,0 +1,85 @@
+import { symlink, writeFile } from "node:fs/promises";
+import { join } from "node:path";
+import { allSettled } from "../../common/async.js";
+import { Cleanup } from "../../common/cleanup.js";
+import { AgentEnvError } from "../../common/errors.js";
+import { MiB } from "../../common/units.js";
+import type { VmmIdentity } from "../../store/manifest.js";
+import type { Confinement } from "../confine/confinement.js";
+import type { BootFiles, Launch, Vmm, VmmDriver } from "../driver.js";
+import { awaitVmm, spawnVmm, type VmmKind } from "../process.js";
+import { diskName } from "./requests.js";
+import { API_SOCKET, FirecrackerVmm } from "./vmm.js";
+
+const STATE = "state";
+const MOST_VCPUS = 32;
+/** Of 19 interrupt lines, the other devices take six. */
+const MOST_DISKS = 13;
+
+const FIRECRACKER: VmmKind = {
+  name: "Firecracker",
+  // A triple fault is an error to Firecracker, and still the guest's doing.
+  guestStopped: ({ code }, log) => code === 0 || (code === 1 && /vcpu run: Shutdown/.test(log)),
+};
+
+/** What `openFirecracker` found out about a binary. */
+export interface Abilities {
+  savesStateAlone: boolean;
+}
+
+function checkShape({ shape, diskPaths }: Launch): void {
+  const refuse = (what: string, most: number, got: number): never => {
+    const message = `Cannot boot this machine: Firecracker takes at most ${most} ${what} (got ${got})`;
+    throw new AgentEnvError("invalid_argument", message);
+  };
+  if (shape.vcpus > MOST_VCPUS) refuse("vcpus", MOST_VCPUS, shape.vcpus);
+  if (diskPaths.length > MOST_DISKS) refuse("drive slots", MOST_DISKS - 1, diskPaths.length - 1);
+}
+
+/** Unpatched Firecracker, on KVM. */
+export class FirecrackerDriver implements VmmDriver {
+  readonly acceptsBlockRam = false;
+  readonly copyLimitBytes = 16 * MiB;
+  readonly shortfalls: readonly string[];
+
+  constructor(
+    private readonly confinement: Confinement,
+    readonly identity: VmmIdentity,
+    private readonly abilities: Abilities,
+  ) {
+    const slow = "This Firecracker cannot save device state alone, so each capture writes all RAM";
+    this.shortfalls = [...confinement.shortfalls, ...(abilities.savesStateAlone ? [] : [slow])];
+  }
+
+  async boot(launch: Launch, files: BootFiles): Promise<Vmm> {
+    checkShape(launch);
+    const paths = [files.kernel, ...(files.initramfs ? [files.initramfs] : [])];
+    return this.#start(launch, { files: paths }, (vmm) => vmm.configure(files));
+  }
+
+  restore(launch: Launch, deviceState: Buffer): Promise<Vmm> {
+    return this.#start(launch, { files: [], deviceState }, (vmm) => vmm.load(STATE));
+  }
+
+  async #start(
+    launch: Launch,
+    { files, deviceState }: { files: string[]; deviceState?: Buffer },
+    prepare: (vmm: FirecrackerVmm) => Promise<void>,
+  ): Promise<Vmm> {
+    const { confinement } = this;
+    const { folder, diskPaths } = launch;
+    await allSettled([
+      ...diskPaths.map((path, index) => symlink(path, join(folder, diskName(index)))),
+      ...(deviceState ? [writeFile(join(folder, STATE), deviceState)] : []),
+    ]);
+
+    await using undo = new Cleanup();
+    const args = ["--api-sock", API_SOCKET];
+    const child = await spawnVmm(confinement, FIRECRACKER, launch, { args, files });
+    const vmm = undo.use(new FirecrackerVmm(confinement, launch, child, this.abilities));
+    await awaitVmm(confinement.host, launch, "start", child.logged(/Listening on API socket/));
+    await prepare(vmm);
+    undo.move();
+    return vmm;
+  }
+}

@@ -1,0 +1,85 @@
+import { rm, writeFile } from "node:fs/promises";
+import { z } from "zod";
+import { Cleanup } from "../../common/cleanup.js";
+import { AgentEnvError, hasCode, messageOf } from "../../common/errors.js";
+import { MiB } from "../../common/units.js";
+import type { Host } from "../../host/host.js";
+import { hostCpu } from "../../host/probes.js";
+import type { VmmIdentity } from "../../store/manifest.js";
+import { Confinement } from "../confine/confinement.js";
+import { KVM_DEVICE } from "../kvm.js";
+import { remembered } from "../remembered.js";
+import { trialLaunch } from "../trial.js";
+import { findFirecracker } from "./binary.js";
+import { FirecrackerDriver, type Abilities } from "./driver.js";
+import { TAP } from "./requests.js";
+
+const TRIAL_MIB = 16;
+
+/** An ELF file of one segment, whose code is `hlt` and a jump back to it. */
+function haltingGuest(): Buffer {
+  const [headerBytes, segmentBytes, code] = [64, 56, [0xf4, 0xeb, 0xfd]];
+  const codeAt = headerBytes + segmentBytes;
+  const elf = Buffer.concat([Buffer.alloc(codeAt), Buffer.from(code)]);
+  elf.write("\x7fELF\x02\x01\x01", "latin1");
+  const header = { 16: 2, 18: 62, 20: 1, 24: MiB, 32: headerBytes, 52: headerBytes };
+  const table = { 54: segmentBytes, 56: 1 };
+  const segment = { 64: 1, 72: codeAt, 80: MiB, 88: MiB, 96: code.length, 104: code.length };
+  for (const [at, value] of Object.entries({ ...header, ...table, ...segment })) {
+    elf.writeUInt32LE(value, Number(at));
+  }
+  return elf;
+}
+
+/** Boots a guest with every kind of device but disks, captures it, and loads what was saved. */
+async function tryOut(host: Host, driver: FirecrackerDriver): Promise<void> {
+  await using parts = new Cleanup();
+  const launch = await trialLaunch(host, TRIAL_MIB, parts);
+  const kernel = host.folder.newPath("kernel");
+  parts.defer(() => rm(kernel, { force: true }));
+  await writeFile(kernel, haltingGuest());
+  const vmm = parts.use(await driver.boot(launch, { kernel, initramfs: null }));
+  (await vmm.run()).destroy();
+  const state = await vmm.freeze();
+  parts.use(await driver.restore(await trialLaunch(host, TRIAL_MIB, parts), state));
+}
+
+/** Finds Firecracker, and what it can do here. That is kept in the home if `remember` is set. */
+export async function openFirecracker(
+  host: Host,
+  home: string,
+  { remember = true } = {},
+): Promise<FirecrackerDriver> {
+  const { program, version } = await findFirecracker(host, home);
+  const needs = { program, devices: [KVM_DEVICE, "/dev/net/tun"], tap: TAP };
+  const [confinement, { model }] = await Promise.all([Confinement.open(host, needs), hostCpu()]);
+  // Its snapshot format changes only between minor versions.
+  const minor = version.replace(/\.\d+$/, "");
+  const identity: VmmIdentity = {
+    name: "firecracker",
+    version: minor,
+    accelerator: "kvm",
+    cpu: model,
+  };
+
+  const findOut = async (): Promise<Abilities> => {
+    let cause: unknown;
+    for (const abilities of [{ savesStateAlone: true }, { savesStateAlone: false }]) {
+      try {
+        await tryOut(host, new FirecrackerDriver(confinement, identity, abilities));
+        return abilities;
+      } catch (error) {
+        // A host that is short of something says nothing about the binary.
+        if (hasCode(error, "capacity", "no_space")) throw error;
+        cause = error;
+      }
+    }
+    const message = `Cannot use Firecracker ${version} at ${program}: ${messageOf(cause)}`;
+    throw new AgentEnvError("host_unsupported", message, { cause });
+  };
+  const schema = z.object({ savesStateAlone: z.literal(true) });
+  const question = { name: "firecracker", files: [program], schema };
+  // Only the good answer is believed later, since a passing fault could have caused the other.
+  const abilities = await remembered<Abilities>(remember ? home : null, question, findOut);
+  return new FirecrackerDriver(confinement, identity, abilities);
+}

@@ -1,0 +1,139 @@
+import { readFile, rm } from "node:fs/promises";
+import { join } from "node:path";
+import type { Duplex } from "node:stream";
+import { hasCode } from "../../common/errors.js";
+import { MiB } from "../../common/units.js";
+import type { Child } from "../../host/child.js";
+import { Source } from "../../volume/source.js";
+import { Table } from "../../volume/table.js";
+import type { Confinement } from "../confine/confinement.js";
+import type { BootFiles, Launch, Nic, Vmm } from "../driver.js";
+import { awaitVmm } from "../process.js";
+import { findRam, remapRam, scanRam, type RamRegion } from "../ram-map.js";
+import { FirecrackerApi } from "./api.js";
+import { findBootedRam } from "./booted-ram.js";
+import { requests, TAP, VSOCK_SOCKET, type ApiRequest } from "./requests.js";
+import { VsockStream } from "./vsock.js";
+
+export const API_SOCKET = "api";
+const SAVED_STATE = "saved-state";
+const SAVED_MEMORY = "saved-memory";
+/** How long an ordinary snapshot may take to write. */
+const MS_PER_MIB = 50;
+
+/** One Firecracker process, driven over its API socket. */
+export class FirecrackerVmm implements Vmm {
+  readonly nic: Nic;
+  readonly #confinement: Confinement;
+  readonly #launch: Launch;
+  /** Whether the binary in use writes the device state before it opens the memory file. */
+  readonly #savesStateAlone: boolean;
+  #api: FirecrackerApi | undefined;
+  #phase: "configured" | "running" | "paused" = "configured";
+  /** Found before a balloon cuts it up. Null if it cannot be, and then a freeze writes it out. */
+  #ram: RamRegion[] | null = null;
+  #stream: Duplex | undefined;
+
+  constructor(
+    confinement: Confinement,
+    launch: Launch,
+    readonly process: Child,
+    { savesStateAlone }: { savesStateAlone: boolean },
+  ) {
+    this.nic = { kind: "tap", pid: process.pid, name: TAP };
+    this.#confinement = confinement;
+    this.#launch = launch;
+    this.#savesStateAlone = savesStateAlone;
+  }
+
+  async configure(files: BootFiles): Promise<void> {
+    const { shape, diskPaths } = this.#launch;
+    for (const request of requests.configure({ ...shape, disks: diskPaths.length }, files)) {
+      await this.#send("start", request);
+    }
+  }
+
+  async load(statePath: string): Promise<void> {
+    const { ramPath } = this.#launch;
+    await this.#send("load a snapshot", requests.load(statePath, ramPath));
+    this.#phase = "paused";
+    this.#ram = await this.#await(
+      "load a snapshot",
+      findRam(this.process, ramPath, this.#ramBytes),
+    );
+  }
+
+  async run(): Promise<Duplex> {
+    const booting = this.#phase === "configured";
+    this.process.signal("SIGCONT");
+    if (booting) await this.#boot();
+    // 1.16 holds vsock back after a resume until the guest has seen a snapshot's reset, so it must
+    // never be resumed without one.
+    else if (this.#phase === "paused") await this.#send("resume", requests.resume());
+    this.#phase = "running";
+    this.#stream?.destroy();
+    const path = join(this.#launch.folder, VSOCK_SOCKET);
+    return (this.#stream = new VsockStream(path, { afterSnapshot: !booting }));
+  }
+
+  async freeze(): Promise<Buffer> {
+    // Firecracker syncs this file, which on a disk would wait for whatever else is being written.
+    const file = this.#confinement.smallFile(this.#launch, this.process, SAVED_STATE);
+    await this.#send("pause", requests.pause());
+    this.#phase = "paused";
+    this.#stream?.destroy();
+    if (this.#ram && this.#savesStateAlone) await this.#saveStateAlone(file.theirs);
+    else await this.#saveEverything(file.theirs);
+    const steps = Promise.all([readFile(file.ours), this.process.freeze()]);
+    return (await this.#await("stop", steps))[0];
+  }
+
+  async changedMemory(): Promise<Table> {
+    const { native } = this.#confinement.host;
+    if (this.#ram) return scanRam(native, this.process, await remapRam(this.process, this.#ram));
+    await using file = await Source.file(native, join(this.#launch.folder, SAVED_MEMORY));
+    return await Table.of(native, file, Float64Array.of(0, this.#ramBytes, 0));
+  }
+
+  async [Symbol.asyncDispose](): Promise<void> {
+    this.#stream?.destroy();
+    this.#api?.[Symbol.dispose]();
+    await this.process[Symbol.asyncDispose]();
+  }
+
+  get #ramBytes(): number {
+    return this.#launch.shape.memoryMiB * MiB;
+  }
+
+  async #boot(): Promise<void> {
+    await this.#send("boot", requests.start());
+    this.#ram = await findBootedRam(this.process, this.#ramBytes).catch(() => null);
+  }
+
+  /** There is no option for this. It writes the state, and then fails to size the memory file. */
+  async #saveStateAlone(path: string): Promise<void> {
+    await this.#send("save its state", requests.save(path, "/dev/null")).catch((error: unknown) => {
+      if (!hasCode(error, "internal") || !error.message.includes("memory backing file"))
+        throw error;
+    });
+  }
+
+  async #saveEverything(statePath: string): Promise<void> {
+    const { folder, shape } = this.#launch;
+    // A table of an earlier freeze may still read the old file.
+    await rm(join(folder, SAVED_MEMORY), { force: true });
+    const request = requests.save(statePath, SAVED_MEMORY);
+    await this.#send("save a snapshot", request, shape.memoryMiB * MS_PER_MIB);
+    if (this.#ram) await rm(join(folder, SAVED_MEMORY));
+  }
+
+  #send(doing: string, request: ApiRequest, extraMs = 0): Promise<void> {
+    const { folder, failure } = this.#launch;
+    this.#api ??= new FirecrackerApi(join(folder, API_SOCKET), failure.raise);
+    return this.#await(doing, this.#api.send(request), extraMs);
+  }
+
+  #await<T>(doing: string, work: Promise<T>, extraMs = 0): Promise<T> {
+    return awaitVmm(this.#confinement.host, this.#launch, doing, work, extraMs);
+  }
+}

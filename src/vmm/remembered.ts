@@ -1,0 +1,56 @@
+import { randomUUID } from "node:crypto";
+import { mkdir, readFile, rename, rm, stat, writeFile } from "node:fs/promises";
+import { release } from "node:os";
+import { dirname, join } from "node:path";
+import type { z } from "zod";
+import { ignore } from "../common/async.js";
+import { sha256 } from "../common/ids.js";
+import { hostCpu } from "../host/probes.js";
+import { kvmKind } from "./kvm.js";
+
+/** Part of every key, so that a new format never reads an old answer. */
+const FORMAT = 1;
+
+export interface Question<T> {
+  name: string;
+  /** The files on which the answer depends, beside this host's kernel and CPU. */
+  files: readonly string[];
+  schema: z.ZodType<T>;
+}
+
+async function keyOf({ name, files }: Question<unknown>): Promise<string> {
+  const describe = async (path: string): Promise<unknown[]> => {
+    const { size, mtimeMs } = await stat(path);
+    return [path, size, mtimeMs];
+  };
+  const host = [release(), (await hostCpu()).model, await kvmKind()];
+  return `${name}-${sha256(JSON.stringify([FORMAT, host, await Promise.all(files.map(describe))]))}`;
+}
+
+/**
+ * An answer about this host that takes a guest to find, kept in the home's `probes`. A failure is
+ * not kept, and a file that cannot be read or written only costs the time to ask again.
+ */
+export async function remembered<T>(
+  home: string | null,
+  question: Question<T>,
+  findOut: () => Promise<T>,
+): Promise<T> {
+  if (home === null) return findOut();
+  const path = join(home, "probes", await keyOf(question));
+  try {
+    return question.schema.parse(JSON.parse(await readFile(path, "utf8")));
+  } catch {
+    // Not asked before, or torn by a power cut.
+  }
+  const answer = await findOut();
+  const draft = `${path}.${randomUUID()}`;
+  try {
+    await mkdir(dirname(path), { recursive: true });
+    await writeFile(draft, JSON.stringify(answer));
+    await rename(draft, path);
+  } catch {
+    await rm(draft, { force: true }).catch(ignore);
+  }
+  return answer;
+}
