@@ -11,6 +11,8 @@
 
 /* Background work yields to page faults, yet still advances on a host that is flat out. */
 enum { BACKGROUND_NICENESS = 10 };
+/* A stalled read starts again, so all of it must fit in the smallest cache at once. */
+enum { READ_STEP_BYTES = 1 << 20 };
 
 typedef int64_t (*operation)(struct call *call);
 
@@ -51,10 +53,15 @@ bool call_cancelled(const struct call *call) {
 
 int call_read(struct call *call, struct object *source, uint8_t *to, uint64_t offset,
               size_t length) {
-    while (!call_cancelled(call)) {
+    for (size_t done = 0; !call_cancelled(call);) {
         struct stall stall = {0};
-        if (source_read(source, to, offset, length, &stall) == 0)
-            return 0;
+        size_t step = smaller(length - done, READ_STEP_BYTES);
+        if (source_read(source, to + done, offset + done, step, &stall) == 0) {
+            done += step;
+            if (done == length)
+                return 0;
+            continue;
+        }
         context_emit(call->context, stall_event(EVENT_JOB_STALLED, call->job->object.id, &stall));
         while (sem_wait(&call->job->resumed) < 0) {
         }

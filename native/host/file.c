@@ -10,6 +10,7 @@
 struct file {
     struct object object;
     atomic_int fd; /* -1 until a created file is first written; one writer at a time */
+    _Atomic(struct object *) successor; /* once set, it is read in the file's place */
     char path[];
 };
 
@@ -25,7 +26,10 @@ int read_fully(int fd, uint8_t *to, uint64_t offset, size_t length) {
 
 static int file_read(struct object *object, uint8_t *to, uint64_t offset, size_t length,
                      struct stall *stall) {
-    int error = read_fully(((struct file *)object)->fd, to, offset, length);
+    struct file *file = (struct file *)object;
+    int error = read_fully(file->fd, to, offset, length);
+    if (error && file->successor)
+        return source_read(file->successor, to, offset, length, stall);
     return error ? source_stall(object, error, offset, length, stall) : 0;
 }
 
@@ -33,6 +37,7 @@ static void file_destroy(struct object *object) {
     struct file *file = (struct file *)object;
     if (file->fd >= 0)
         close(file->fd);
+    object_release(file->successor);
 }
 
 const struct object_type file_type = {.destroy = file_destroy, .read = file_read};
@@ -118,6 +123,25 @@ OPERATION(file_sync) {
         return -EBADF;
     bool failed = ftruncate(file->fd, (off_t)call_number(call, 1)) < 0 || fsync(file->fd) < 0;
     int error = failed ? -errno : 0;
+    object_release(file);
+    return error;
+}
+
+/* Job. [file, a source with the same bytes]: lets go of the file and its pin, once. The descriptor
+ * stays valid for the threads that are using it, and from now on every read of it fails. */
+OPERATION(file_redirect) {
+    struct file *file = call_object(call, 0, &file_type);
+    struct object *successor = call_source(call, 1);
+    int nothing = open("/dev/null", O_RDONLY | O_CLOEXEC);
+    int error = nothing < 0 ? -errno : !file || !successor || file->successor ? -EBADF : 0;
+    if (!error && file) {
+        file->successor = object_retain(successor);
+        flock(file->fd, LOCK_UN);
+        error = dup3(nothing, file->fd, O_CLOEXEC) < 0 ? -errno : 0;
+    }
+    if (nothing >= 0)
+        close(nothing);
+    object_release(successor);
     object_release(file);
     return error;
 }

@@ -8,9 +8,20 @@ import { Lock } from "../host/lock.js";
 import type { Native } from "../host/native.js";
 import { OwnedFolder } from "../host/owned-folder.js";
 import type { Workspace } from "../volume/scratch-file.js";
+import { BlockCache } from "./cache/block-cache.js";
 
 /** docs/formats.md says what each holds. */
-const FOLDERS = ["layers", "snapshots", "paused", "builds", "names", "locks", "runtimes"] as const;
+const FOLDERS = [
+  "layers",
+  "snapshots",
+  "paused",
+  "builds",
+  "names",
+  "locks",
+  "runtimes",
+  "cache",
+  "holds",
+] as const;
 export type Folder = (typeof FOLDERS)[number];
 
 export function defaultHome(): string {
@@ -44,20 +55,23 @@ async function makeFolders(root: string): Promise<void> {
 /** The folder that many runtimes share, as one of them sees it. */
 export class Home implements Workspace, AsyncDisposable {
   readonly native: Native;
+  readonly cache: BlockCache;
 
   private constructor(
     readonly host: Host,
     readonly root: string,
     /** Every unfinished file is made here, so that all that a crash leaves is in one place. */
     readonly own: OwnedFolder,
+    cacheBytes?: number,
   ) {
     this.native = host.native;
+    this.cache = new BlockCache(host.native, this.path("cache"), cacheBytes);
   }
 
-  static async open(host: Host, path: string): Promise<Home> {
+  static async open(host: Host, path: string, cacheBytes?: number): Promise<Home> {
     const root = resolve(path);
     await makeFolders(root);
-    return new Home(host, root, await OwnedFolder.create(join(root, "runtimes")));
+    return new Home(host, root, await OwnedFolder.create(join(root, "runtimes")), cacheBytes);
   }
 
   path(folder: Folder, ...names: string[]): string {

@@ -75,6 +75,12 @@ export class Source extends Shared {
     return new Source(this.native, id, [this], o.recover);
   }
 
+  /** For a file: lets go of it and its pin, and reads the same bytes from `successor` instead. */
+  async redirect(successor: Source): Promise<void> {
+    this.parts = [...this.parts, successor.retain()];
+    await this.native.run("file_redirect", [this.id, successor.id], { doing: "let go of a layer" });
+  }
+
   read(offset: number, length: number, o?: JobOptions): Promise<Buffer> {
     return this.native.fetch("source_read", [this.id, offset, length], o);
   }

@@ -1,0 +1,216 @@
+/* Writes to a home's block cache, and keeps it within its bound. The cache is a folder of blobs, as
+ * blocks.c reads them. Every process changes it under one flock on its ledger, and raises the
+ * ledger before it writes, so a crash can only make the cache look fuller than it is. Before it
+ * evicts, it counts what is really there. */
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "source.h"
+
+#define LEDGER "ledger"
+#define INCOMING "incoming"
+/* The sizes of this folder's files count, but only TypeScript may remove them. */
+#define SPARES "spares"
+
+enum { KEY_BYTES = 64, DISK_BLOCK = 4096, LOCK_POLL_US = 500 };
+
+struct ledger {
+    uint64_t boot; /* nothing here is synced, so a ledger from before a reboot is void */
+    uint64_t used;
+};
+
+struct block {
+    int64_t used_ns;
+    uint64_t index, bytes;
+    size_t blob;
+};
+
+struct census {
+    struct block *blocks;
+    char (*blobs)[KEY_BYTES + 1];
+    size_t block_count, blob_count;
+    uint64_t used;
+};
+
+static uint64_t on_disk(uint64_t bytes) {
+    return (bytes + DISK_BLOCK - 1) / DISK_BLOCK * DISK_BLOCK;
+}
+
+/* Makes room for one more item. An array's capacity is the next power of two. NULL on failure. */
+static void *grown(void *items, size_t count, size_t item_size) {
+    return count & (count - 1) ? items : reallocarray(items, count ? 2 * count : 1, item_size);
+}
+
+static DIR *open_folder(int parent, const char *name) {
+    int fd = openat(parent, name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    DIR *folder = fd < 0 ? NULL : fdopendir(fd);
+    if (!folder && fd >= 0)
+        close(fd);
+    return folder;
+}
+
+static int count_folder(struct census *census, int root, const char *name, bool is_blob) {
+    DIR *folder = open_folder(root, name);
+    if (!folder)
+        return errno == ENOENT || errno == ENOTDIR ? 0 : -errno;
+    int error = 0;
+    for (struct dirent *entry; !error && (entry = readdir(folder));) {
+        struct stat status;
+        if (entry->d_name[0] == '.' || fstatat(dirfd(folder), entry->d_name, &status, 0) < 0)
+            continue;
+        census->used += on_disk(status.st_size);
+        if (!is_blob)
+            continue;
+        struct block *blocks = grown(census->blocks, census->block_count, sizeof *blocks);
+        if (blocks) {
+            census->blocks = blocks;
+            blocks[census->block_count++] = (struct block){
+                status.st_mtim.tv_sec * 1000000000 + status.st_mtim.tv_nsec,
+                strtoull(entry->d_name, NULL, 10), on_disk(status.st_size), census->blob_count - 1};
+        }
+        error = blocks ? 0 : -ENOMEM;
+    }
+    closedir(folder);
+    return error;
+}
+
+static int take_census(struct census *census, int root) {
+    DIR *folder = open_folder(root, ".");
+    if (!folder)
+        return -errno;
+    int error = count_folder(census, root, SPARES, false);
+    for (struct dirent *entry; !error && (entry = readdir(folder));) {
+        if (strlen(entry->d_name) != KEY_BYTES)
+            continue;
+        void *blobs = grown(census->blobs, census->blob_count, sizeof *census->blobs);
+        if (blobs) {
+            census->blobs = blobs;
+            memcpy(census->blobs[census->blob_count++], entry->d_name, KEY_BYTES + 1);
+        }
+        error = blobs ? count_folder(census, root, entry->d_name, true) : -ENOMEM;
+    }
+    closedir(folder);
+    return error;
+}
+
+static int colder_first(const void *a, const void *b) {
+    int64_t first = ((const struct block *)a)->used_ns, second = ((const struct block *)b)->used_ns;
+    return (first > second) - (first < second);
+}
+
+/* If more than `most` is really in use, removes the coldest blocks until `goal` is. */
+static int evict(int root, struct ledger *ledger, uint64_t most, uint64_t goal) {
+    struct census census = {0};
+    int error = take_census(&census, root);
+    if (!error && census.used > most && census.blocks && census.blobs) {
+        qsort(census.blocks, census.block_count, sizeof *census.blocks, colder_first);
+        for (size_t i = 0; i < census.block_count && census.used > goal; i++) {
+            char path[2 * KEY_BYTES];
+            struct block block = census.blocks[i];
+            snprintf(path, sizeof path, "%s/%" PRIu64, census.blobs[block.blob], block.index);
+            if (unlinkat(root, path, 0) == 0 || errno == ENOENT)
+                census.used -= block.bytes;
+        }
+        for (size_t i = 0; i < census.blob_count; i++)
+            unlinkat(root, census.blobs[i], AT_REMOVEDIR); /* fails unless it is empty */
+    }
+    if (!error)
+        ledger->used = census.used;
+    free(census.blocks);
+    free(census.blobs);
+    return error;
+}
+
+static int write_fully(int fd, const void *from, size_t length) {
+    for (size_t done = 0; done < length;) {
+        ssize_t n = pwrite(fd, (const uint8_t *)from + done, length - done, (off_t)done);
+        if (n < 0)
+            return -errno;
+        done += n;
+    }
+    return 0;
+}
+
+static int write_block(int root, const char *key, uint64_t index, const uint8_t *from,
+                       size_t length) {
+    char path[2 * KEY_BYTES];
+    snprintf(path, sizeof path, "%s/%" PRIu64, key, index);
+    int fd = openat(root, INCOMING, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+    if (fd < 0)
+        return -errno;
+    int error = write_fully(fd, from, length);
+    close(fd);
+    if (!error && mkdirat(root, key, 0700) < 0 && errno != EEXIST)
+        error = -errno;
+    if (!error && renameat(root, INCOMING, root, path) < 0)
+        error = -errno;
+    if (error)
+        unlinkat(root, INCOMING, 0);
+    return error;
+}
+
+/* Polls, because a thread that blocks in flock cannot be cancelled. */
+static int lock_ledger(const struct call *call, int fd) {
+    while (flock(fd, LOCK_EX | LOCK_NB) < 0) {
+        if (errno != EWOULDBLOCK)
+            return -errno;
+        if (call_cancelled(call))
+            return -ECANCELED;
+        usleep(LOCK_POLL_US);
+    }
+    return 0;
+}
+
+static int64_t admit(const struct call *call, int root, int ledger_fd) {
+    const char *key = (const char *)call->bytes + strlen((const char *)call->bytes) + 1;
+    const uint8_t *data = (const uint8_t *)key + strlen(key) + 1;
+    size_t size = call->size - (data - call->bytes), block_size = call_number(call, 4);
+    uint64_t limit = call_number(call, 0), adds = on_disk(size) + on_disk(call_number(call, 2));
+    uint64_t most = limit > adds ? limit - adds : 0;
+
+    struct ledger ledger = {0};
+    bool known = pread(ledger_fd, &ledger, sizeof ledger, 0) == sizeof ledger &&
+                 ledger.boot == call_number(call, 1);
+    /* Going an eighth below the bound makes a census rare. */
+    int error = known && ledger.used <= most && adds > 0
+                    ? 0
+                    : evict(root, &ledger, adds > 0 ? most / 8 * 7 : most, most / 8 * 7);
+    ledger = (struct ledger){call_number(call, 1), ledger.used + adds};
+    if (!error)
+        error = write_fully(ledger_fd, &ledger, sizeof ledger);
+    for (size_t at = 0; !error && at < size; at += block_size) {
+        uint64_t index = call_number(call, 3) + at / block_size;
+        error = write_block(root, key, index, data + at, smaller(block_size, size - at));
+    }
+    if (error == -ENOSPC || error == -EDQUOT)
+        evict(root, &ledger, 0, (ledger.used - adds) / 2); /* for the caller's next try */
+    return error ? error : (int64_t)ledger.used;
+}
+
+/* Job. [limit, boot, bytes that the caller adds to the spares, first block, block size] and, with
+ * a NUL after each of the first two: the cache's folder, a blob's key, and whole blocks. With
+ * nothing to add it only counts and evicts. Returns the bytes in use. */
+OPERATION(cache_admit) {
+    int root = open((const char *)call->bytes, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (root < 0)
+        return -errno;
+    int ledger = openat(root, LEDGER, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+    int64_t result = ledger < 0 ? -errno : lock_ledger(call, ledger);
+    if (result == 0) {
+        result = admit(call, root, ledger);
+        flock(ledger, LOCK_UN); /* a child that is being spawned may have a copy of it */
+    }
+    if (ledger >= 0)
+        close(ledger);
+    close(root);
+    return result;
+}

@@ -1,0 +1,80 @@
+import { readFile, statfs } from "node:fs/promises";
+import { join } from "node:path";
+import pLimit from "p-limit";
+import { once } from "../../common/async.js";
+import { sha256 } from "../../common/ids.js";
+import type { Native } from "../../host/native.js";
+import { CachedBlob, type Blocks, type RemoteBlob } from "./cached-blob.js";
+
+/** Without a bound of its own, the cache may take this much of its file system. */
+const DEFAULT_SHARE = 1 / 4;
+const FETCHES_AT_ONCE = 32;
+
+const bootNumber = once(async (): Promise<number> => {
+  const id = await readFile("/proc/sys/kernel/random/boot_id");
+  return Number.parseInt(sha256(id).slice(0, 12), 16);
+});
+
+/** The blocks of remote blobs that all runtimes on a home share, within one bound. */
+export class BlockCache {
+  /** What this runtime has asked of remote blobs, before any compression. */
+  fetchedBytes = 0;
+  readonly #native: Native;
+  readonly #inTurn = pLimit(FETCHES_AT_ONCE);
+
+  constructor(
+    native: Native,
+    readonly folder: string,
+    limitBytes?: number,
+  ) {
+    this.#native = native;
+    this.limitBytes = once(async () => {
+      if (limitBytes !== undefined) return limitBytes;
+      const { blocks, bsize } = await statfs(folder);
+      return Math.floor(blocks * bsize * DEFAULT_SHARE);
+    });
+  }
+
+  readonly limitBytes: () => Promise<number>;
+
+  /** The blob as a source that fetches what its reads miss. The caller disposes of it. */
+  open(blob: RemoteBlob): CachedBlob {
+    const key = sha256(`${blob.key} ${blob.blockBytes}`);
+    const blocks: Blocks = {
+      folder: join(this.folder, key),
+      limitBytes: this.limitBytes,
+      isBusy: () => this.#inTurn.activeCount >= FETCHES_AT_ONCE / 2,
+      fill: (first, length, signal) =>
+        this.#inTurn(async () => {
+          const bytes = await blob.fetch(first * blob.blockBytes, length, signal);
+          if (bytes.length !== length) throw new Error(`Got ${bytes.length} of ${length} bytes`);
+          this.fetchedBytes += length;
+          const numbers = [0, first, blob.blockBytes];
+          await this.#admit(await this.limitBytes(), numbers, key, bytes, signal);
+        }),
+    };
+    return new CachedBlob(this.#native, blob, blocks);
+  }
+
+  /** Makes room for a file that has been added to the spares. */
+  async charge(bytes: number): Promise<void> {
+    await this.#admit(await this.limitBytes(), [bytes]);
+  }
+
+  /** Evicts blocks if the cache is over `limitBytes`, and gives the bytes that are then in use. */
+  async trim(limitBytes?: number): Promise<number> {
+    return this.#admit(limitBytes ?? (await this.limitBytes()), []);
+  }
+
+  async #admit(
+    limitBytes: number,
+    numbers: number[],
+    key = "",
+    blocks: Uint8Array = Buffer.alloc(0),
+    signal?: AbortSignal,
+  ): Promise<number> {
+    const bytes = Buffer.concat([Buffer.from(`${this.folder}\0${key}\0`), blocks]);
+    const job = { bytes, signal, doing: "write to the cache" };
+    return this.#native.run("cache_admit", [limitBytes, await bootNumber(), ...numbers], job);
+  }
+}

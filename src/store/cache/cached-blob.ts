@@ -1,0 +1,212 @@
+import { constants } from "node:os";
+import { access, rm } from "node:fs/promises";
+import { join } from "node:path";
+import { setTimeout } from "node:timers/promises";
+import pLimit from "p-limit";
+import { allSettled, ignore } from "../../common/async.js";
+import { hasCode, toAgentEnvError } from "../../common/errors.js";
+import { MiB } from "../../common/units.js";
+import type { Native } from "../../host/native.js";
+import type { Recover, Stall } from "../../host/stalls.js";
+import { Source, stallError } from "../../volume/source.js";
+import { ReadAhead } from "./read-ahead.js";
+
+const { ENOENT } = constants.errno;
+
+const LONGEST_FETCH_BYTES = 1 * MiB;
+const FURTHEST_AHEAD_BYTES = 8 * MiB;
+const PREFETCHES_AT_ONCE = 8;
+const [SHORTEST_PAUSE_MS, LONGEST_PAUSE_MS] = [50, 1000];
+const FULL_DISK_PATIENCE_MS = 3000;
+/** Damage that is still there after this many fresh copies of a block is the blob's own. */
+const MOST_REFETCHES = 2;
+const REFETCH_MEMORY_MS = 10_000;
+
+/** Bytes that never change, and that can be had a range at a time. */
+export interface RemoteBlob {
+  /** Any text that stands for the content, such as its digest. */
+  key: string;
+  /** What errors call it. */
+  name: string;
+  size: number;
+  /** The unit of fetching and eviction: a multiple of 4 KiB, and at most 1 MiB. */
+  blockBytes: number;
+  /**
+   * Gives exactly `length` bytes, from a block's start to a block's end. After a retryable
+   * `unavailable` it is called again until the read's deadline; any other error fails the read.
+   */
+  fetch(offset: number, length: number, signal: AbortSignal): Promise<Uint8Array>;
+}
+
+/** One blob's place in the cache. */
+export interface Blocks {
+  folder: string;
+  limitBytes(): Promise<number>;
+  /** While this holds, guesses would only delay what readers wait for. */
+  isBusy(): boolean;
+  /** Fetches and stores `length` bytes, from block `first` on. */
+  fill(first: number, length: number, signal: AbortSignal): Promise<void>;
+}
+
+const range = (first: number, end: number): number[] =>
+  Array.from({ length: Math.max(0, end - first) }, (_, index) => first + index);
+
+/** Cuts ascending numbers into consecutive runs of at most `longest`. */
+function runsOf(numbers: readonly number[], longest: number): number[][] {
+  const runs: number[][] = [];
+  for (const number of numbers) {
+    const run = runs.at(-1);
+    if (run && run.length < longest && run.at(-1) === number - 1) run.push(number);
+    else runs.push([number]);
+  }
+  return runs;
+}
+
+/** A remote blob, read through the cache. It checks nothing: wrap it in a source that does. */
+export class CachedBlob extends Source {
+  /** Told of each block that a reader had to wait for. */
+  onMiss?: (block: number) => void;
+  readonly #blob: RemoteBlob;
+  readonly #blocks: Blocks;
+  readonly #count: number;
+  readonly #longestRun: number;
+  readonly #closing = new AbortController();
+  readonly #readAhead = new ReadAhead();
+  /** By block. */
+  readonly #arriving = new Map<number, Promise<void>>();
+  /** By the offset of the damage. */
+  readonly #refetches = new Map<
+    number,
+    { count: number; at: number; done: Promise<void> | null }
+  >();
+
+  constructor(native: Native, blob: RemoteBlob, blocks: Blocks) {
+    const numbers = [blob.size, blob.blockBytes];
+    const id = native.call("blocks_new", numbers, { bytes: blocks.folder });
+    super(native, id, [], (stall, waitedMs) =>
+      stall.errno === -ENOENT ? this.#missed(stall, waitedMs) : this.refetch(stall, waitedMs),
+    );
+    this.#blob = blob;
+    this.#blocks = blocks;
+    this.#count = Math.ceil(blob.size / blob.blockBytes);
+    this.#longestRun = Math.ceil(LONGEST_FETCH_BYTES / blob.blockBytes);
+  }
+
+  /** The `recover` for a source that checks this one, and gives its stalls in this one's offsets. */
+  readonly refetch: Recover = async (stall, waitedMs) => {
+    const now = performance.now();
+    for (const [offset, { at, done }] of this.#refetches) {
+      if (!done && now - at > REFETCH_MEMORY_MS) this.#refetches.delete(offset);
+    }
+    const tries = this.#refetches.get(stall.offset) ?? { count: 0, at: now, done: null };
+    if (tries.done) return tries.done;
+    if (stall.offset + stall.length > this.#blob.size || tries.count > MOST_REFETCHES) {
+      throw stallError(stall, this.#blob.name);
+    }
+    const blocks = range(...this.#span(stall));
+    const renew = async (): Promise<void> => {
+      await allSettled(blocks.map((block) => rm(this.#pathOf(block), { force: true })));
+      await this.#patiently(this.#load(blocks), waitedMs);
+    };
+    const done = renew().finally(() => Object.assign(tries, { at: performance.now(), done: null }));
+    this.#refetches.set(stall.offset, Object.assign(tries, { count: tries.count + 1, done }));
+    return done;
+  };
+
+  /** Whether the cache has none of it. */
+  isCold(): Promise<boolean> {
+    return access(this.#blocks.folder).then(
+      () => false,
+      () => true,
+    );
+  }
+
+  /** Fetches blocks that will soon be read, within a quarter of the cache. It never rejects. */
+  async prefetch(blocks: readonly number[]): Promise<void> {
+    const most = (await this.#blocks.limitBytes().catch(() => 0)) / 4 / this.#blob.blockBytes;
+    const wanted = blocks.filter((block) => block < this.#count).slice(0, most);
+    const inTurn = pLimit(PREFETCHES_AT_ONCE);
+    let failed = false;
+    await inTurn.map(runsOf(wanted, this.#longestRun), async (run) => {
+      if (!failed) await this.#load(run).catch(() => (failed = true));
+    });
+  }
+
+  protected override async free(): Promise<void> {
+    this.#closing.abort();
+    await allSettled([...this.#arriving.values()]).catch(ignore);
+    await super.free();
+  }
+
+  #span({ offset, length }: Stall): [first: number, end: number] {
+    const { blockBytes } = this.#blob;
+    return [Math.floor(offset / blockBytes), Math.ceil((offset + length) / blockBytes)];
+  }
+
+  #pathOf(block: number): string {
+    return join(this.#blocks.folder, `${block}`);
+  }
+
+  async #missed(stall: Stall, waitedMs: number): Promise<void> {
+    const [first, end] = this.#span(stall);
+    const needed = range(first, end);
+    for (const block of needed) this.onMiss?.(block);
+    const unclaimed = needed.find((block) => !this.#arriving.has(block));
+    const arrived = this.#patiently(this.#load(needed), waitedMs);
+    if (unclaimed !== undefined) this.#guess(unclaimed, end).catch(ignore);
+    await arrived;
+  }
+
+  async #guess(first: number, end: number): Promise<void> {
+    const furthest = Math.min(FURTHEST_AHEAD_BYTES, (await this.#blocks.limitBytes()) / 16);
+    const most = this.#blocks.isBusy() ? 0 : Math.floor(furthest / this.#blob.blockBytes);
+    const ahead = this.#readAhead.after(first, end, most);
+    await this.#load(range(end, Math.min(end + ahead, this.#count)));
+  }
+
+  /** Resolves after a pause if the failure may pass, so that the read is tried again. */
+  async #patiently(work: Promise<void>, waitedMs: number): Promise<void> {
+    const since = performance.now() - waitedMs;
+    try {
+      await work;
+    } catch (thrown) {
+      // A read that met this source just before it was replaced goes on to the new one.
+      if (this.#closing.signal.aborted) return;
+      const error = toAgentEnvError(thrown, `fetch ${this.#blob.name}`);
+      const spentMs = performance.now() - since;
+      const pauseMs = Math.min(SHORTEST_PAUSE_MS + spentMs / 4, LONGEST_PAUSE_MS);
+      const passing = hasCode(error, "unavailable") && error.retryable;
+      const patienceMs = error.code === "no_space" ? FULL_DISK_PATIENCE_MS : 0;
+      // Giving up just ahead of the deadline lets the error name its cause.
+      if (spentMs + 2 * pauseMs > (passing ? this.native.stalls.deadlineMs : patienceMs))
+        throw error;
+      await setTimeout(pauseMs);
+    }
+  }
+
+  /** Resolves once each block has been in the cache. No block is fetched twice at once. */
+  async #load(blocks: readonly number[]): Promise<void> {
+    this.#closing.signal.throwIfAborted();
+    const unclaimed = blocks.filter((block) => !this.#arriving.has(block));
+    for (const run of runsOf(unclaimed, this.#longestRun)) {
+      const arrival = this.#fetchAbsent(run).finally(() => {
+        for (const block of run) this.#arriving.delete(block);
+      });
+      for (const block of run) this.#arriving.set(block, arrival);
+    }
+    await allSettled(new Set(blocks.flatMap((block) => this.#arriving.get(block) ?? [])));
+  }
+
+  async #fetchAbsent(run: readonly number[]): Promise<void> {
+    const { blockBytes, size } = this.#blob;
+    const isThere = (block: number): Promise<boolean | undefined> =>
+      access(this.#pathOf(block)).then(() => true, ignore);
+    const there = await Promise.all(run.map(isThere));
+    const absent = run.filter((_, index) => !there[index]);
+    const fetches = runsOf(absent, Infinity).map(({ 0: first = 0, length }) => {
+      const bytes = Math.min(length * blockBytes, size - first * blockBytes);
+      return this.#blocks.fill(first, bytes, this.#closing.signal);
+    });
+    await allSettled(fetches);
+  }
+}

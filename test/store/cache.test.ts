@@ -1,0 +1,140 @@
+import { randomBytes } from "node:crypto";
+import { mkdir, readdir, rm, stat, truncate, utimes, writeFile } from "node:fs/promises";
+import { join } from "node:path";
+import { afterAll, beforeAll, expect, test } from "vitest";
+import { AgentEnvError } from "../../src/common/errors.js";
+import { KiB, MiB } from "../../src/common/units.js";
+import { BlockCache } from "../../src/store/cache/block-cache.js";
+import { openWorkspace } from "../support/workspace.js";
+
+const BLOCK = 64 * KiB;
+let space: Awaited<ReturnType<typeof openWorkspace>>;
+beforeAll(async () => void (space = await openWorkspace()));
+afterAll(() => space[Symbol.asyncDispose]());
+
+async function newCache(limitBytes: number) {
+  const folder = space.scratchPath();
+  await mkdir(folder);
+  return new BlockCache(space.native, folder, limitBytes);
+}
+
+function blobOf(bytes: Buffer, before: () => unknown = () => undefined) {
+  const fetches: [offset: number, length: number][] = [];
+  const fetch = async (offset: number, length: number) => {
+    fetches.push([offset, length]);
+    await before();
+    return bytes.subarray(offset, offset + length);
+  };
+  const key = randomBytes(8).toString("hex");
+  return { key, name: "the blob", size: bytes.length, blockBytes: BLOCK, fetch, fetches };
+}
+
+async function blockFiles(cache: BlockCache) {
+  const names = await readdir(cache.folder, { recursive: true });
+  return names.filter((name) => name.includes("/")).map((name) => join(cache.folder, name));
+}
+
+async function usedBytes(cache: BlockCache) {
+  const sizes = (await blockFiles(cache)).map((path) => stat(path).then(({ size }) => size));
+  return (await Promise.all(sizes)).reduce((sum, size) => sum + size, 0);
+}
+
+test("readers of one block share one fetch, and a lone read fetches nothing else", async () => {
+  const bytes = randomBytes(MiB + 123);
+  const blob = blobOf(bytes);
+  await using source = (await newCache(16 * MiB)).open(blob);
+  const reads = await Promise.all([0, 1, 2, 3].map((at) => source.read(5 * BLOCK + at, 100)));
+  reads.forEach((read, at) =>
+    expect(read).toEqual(bytes.subarray(5 * BLOCK + at).subarray(0, 100)),
+  );
+  expect(await source.read(MiB, 123)).toEqual(bytes.subarray(MiB));
+  expect(blob.fetches).toEqual([
+    [5 * BLOCK, BLOCK],
+    [MiB, 123],
+  ]);
+});
+
+test("a sequential reader is read ahead of", async () => {
+  const bytes = randomBytes(16 * MiB);
+  const blob = blobOf(bytes);
+  await using source = (await newCache(256 * MiB)).open(blob);
+  for (let at = 0; at < bytes.length; at += BLOCK) {
+    expect((await source.read(at, BLOCK)).equals(bytes.subarray(at, at + BLOCK))).toBe(true);
+  }
+  expect(blob.fetches.length).toBeLessThan(40);
+  expect(blob.fetches.reduce((sum, [, length]) => sum + length, 0)).toBe(bytes.length);
+});
+
+test("two users of a folder read ten times its bound, in reads larger than it", async () => {
+  const first = await newCache(4 * MiB);
+  const caches = [first, new BlockCache(space.native, first.folder, 4 * MiB)];
+  await Promise.all(
+    caches.map(async (cache) => {
+      const bytes = randomBytes(20 * MiB);
+      await using source = cache.open(blobOf(bytes));
+      expect((await source.read(0, bytes.length)).equals(bytes)).toBe(true);
+    }),
+  );
+  expect(await usedBytes(first)).toBeLessThanOrEqual(4 * MiB);
+  expect(await first.trim()).toBe(await usedBytes(first));
+});
+
+test("cold blocks go first", async () => {
+  const cache = await newCache(16 * BLOCK);
+  const blob = blobOf(randomBytes(64 * BLOCK));
+  await using source = cache.open(blob);
+  for (let block = 0; block < 24; block += 2) await source.read(block * BLOCK, 1);
+  for (const path of await blockFiles(cache)) await utimes(path, 1, 1);
+  await source.read(0, 1);
+  for (let block = 24; block < 44; block += 2) await source.read(block * BLOCK, 1);
+  const count = blob.fetches.length;
+  await source.read(0, 1);
+  expect(blob.fetches).toHaveLength(count);
+  expect(await usedBytes(cache)).toBeLessThanOrEqual(16 * BLOCK);
+});
+
+test("a lost ledger is counted again", async () => {
+  const cache = await newCache(8 * BLOCK);
+  await using source = cache.open(blobOf(randomBytes(64 * BLOCK)));
+  for (let block = 0; block < 64; block += 2) {
+    await rm(join(cache.folder, "ledger"), { force: true });
+    await source.read(block * BLOCK, 1);
+  }
+  expect(await usedBytes(cache)).toBeLessThanOrEqual(8 * BLOCK);
+});
+
+test("a block that is cut short or altered in the cache is fetched again", async () => {
+  const cache = await newCache(MiB);
+  const bytes = randomBytes(BLOCK);
+  await using source = cache.open(blobOf(bytes));
+  const sums = await source.sums(BLOCK, BLOCK);
+  const check = { size: BLOCK, chunkSize: BLOCK, every: true, recover: source.refetch };
+  await using checked = await source.checked({ ...check, sums });
+  const [path] = await blockFiles(cache);
+  await truncate(path, 10);
+  expect((await checked.read(0, BLOCK)).equals(bytes)).toBe(true);
+  await writeFile(path, Buffer.alloc(BLOCK));
+  expect((await checked.read(0, BLOCK)).equals(bytes)).toBe(true);
+
+  await using never = await source.checked({ ...check, sums: Buffer.alloc(32) });
+  await expect(never.read(0, 1)).rejects.toMatchObject({ code: "corrupt" });
+});
+
+test("a read outlasts a passing failure, and ends with any other", async () => {
+  const cache = await newCache(MiB);
+  const failures = [1, 2].map(() => new AgentEnvError("unavailable", "busy"));
+  const bytes = randomBytes(4 * BLOCK);
+  const failNext = () => failures.length > 0 && Promise.reject(failures.pop());
+  await using source = cache.open(blobOf(bytes, failNext));
+  expect(await source.read(0, 10)).toEqual(bytes.subarray(0, 10));
+  failures.push(new AgentEnvError("permission_denied", "no"));
+  await expect(source.read(2 * BLOCK, 1)).rejects.toMatchObject({ code: "permission_denied" });
+});
+
+test("prefetched blocks are not fetched again", async () => {
+  const blob = blobOf(randomBytes(16 * BLOCK));
+  await using source = (await newCache(16 * MiB)).open(blob);
+  await source.prefetch([3, 4, 9, 99]);
+  await source.read(3 * BLOCK, 2 * BLOCK);
+  expect(blob.fetches.map(([, length]) => length).sort()).toEqual([2 * BLOCK, BLOCK]);
+});
