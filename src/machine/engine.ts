@@ -1,0 +1,150 @@
+import { rmSync } from "node:fs";
+import { availableParallelism } from "node:os";
+import pLimit from "p-limit";
+import { onAbort, throwIfAborted } from "../common/abort.js";
+import { allSettled, ignore } from "../common/async.js";
+import { Cleanup, dispose } from "../common/cleanup.js";
+import { AgentEnvError, hasCode } from "../common/errors.js";
+import { GiB } from "../common/units.js";
+import { atExit } from "../host/at-exit.js";
+import { Host } from "../host/host.js";
+import { Home } from "../store/home.js";
+import { Layers } from "../store/layers.js";
+import { reap } from "../store/reap.js";
+import { SandboxRecords } from "../store/sandbox-records.js";
+import { Snapshots } from "../store/snapshots.js";
+import { chooseDriver, type VmmChoice } from "../vmm/choose.js";
+import type { VmmDriver } from "../vmm/driver.js";
+import { chooseTransport, type TransportChoice } from "../volume/choose-transport.js";
+import { FuseTransport } from "../volume/fuse.js";
+import { Stack } from "../volume/stack.js";
+import type { Transport } from "../volume/transport.js";
+import { Volume } from "../volume/volume.js";
+
+/** A restore cannot resize a disk, so every drive slot has this size, whatever is in it. */
+export const SLOT_BYTES = 1024 * GiB;
+
+export interface EngineOptions extends VmmChoice {
+  home: string;
+  transport: TransportChoice;
+  warn(this: void, error: AgentEnvError): void;
+}
+
+/** Where a sandbox is in its life. Only `killed` is final. */
+export type State = "running" | "paused" | "killed" | "crashed";
+
+/** A sandbox that this runtime has claimed. Disposing kills it unless it is paused. */
+export interface Claimed extends AsyncDisposable {
+  readonly state: State;
+  kill(): Promise<void>;
+}
+
+interface Transports {
+  disks: Transport;
+  ram: Transport;
+  /** What every empty drive slot is bound to. */
+  emptySlotPath: string;
+}
+
+async function openTransports(home: Home, driver: VmmDriver, parts: Cleanup): Promise<Transports> {
+  const fuse = parts.use(await FuseTransport.mount(home.host));
+  const disks = await chooseTransport(fuse);
+  if (disks !== fuse) parts.use(disks);
+  await using nothing = await Stack.of(home, [], { size: SLOT_BYTES });
+  const emptySlot = await fuse.attach(parts.use(new Volume(home, nothing, "read-only disk")));
+  return { disks, ram: driver.acceptsBlockRam ? disks : fuse, emptySlotPath: emptySlot.path };
+}
+
+/** Everything that one runtime's sandboxes share. */
+export class Engine {
+  readonly host: Host;
+  readonly layers: Layers;
+  readonly snapshots: Snapshots;
+  readonly records: SandboxRecords;
+  /** By sandbox id. */
+  readonly claimed = new Map<string, Claimed>();
+  /** VMMs that start all at once only slow each other down. */
+  readonly startInTurn = pLimit(2 * availableParallelism());
+  /** Disposed at the close, after the sandboxes and before the snapshots. */
+  readonly extras = new Cleanup();
+  readonly #parts: Cleanup;
+  readonly #closing = new AbortController();
+  readonly #calls = new Set<Promise<unknown>>();
+  #closed?: Promise<void>;
+
+  private constructor(
+    readonly home: Home,
+    readonly driver: VmmDriver,
+    readonly transports: Transports,
+    parts: Cleanup,
+  ) {
+    this.host = home.host;
+    this.layers = new Layers(home);
+    this.snapshots = new Snapshots(home, this.layers);
+    this.records = new SandboxRecords(home);
+    this.#parts = parts;
+    parts.use(atExit(() => this.#closeNow()));
+  }
+
+  static async open(options: EngineOptions): Promise<Engine> {
+    await using parts = new Cleanup();
+    const host = parts.use(await Host.open(options.warn));
+    const home = parts.use(await Home.open(host, options.home));
+    const driver = await chooseDriver(host, options);
+    const transports = await openTransports(home, driver, parts);
+    const engine = new Engine(home, driver, transports, parts.move());
+    const reaping = reap(home, engine.snapshots.catalog, engine.layers.sweeper);
+    await host.inBackground("clear what a dead runtime left", reaping);
+    return engine;
+  }
+
+  get isOpen(): boolean {
+    return !this.#closing.signal.aborted;
+  }
+
+  /** Runs a caller's call. Its signal also fires when the runtime closes, which then waits for it. */
+  async call<T>(
+    signal: AbortSignal | undefined,
+    work: (signal: AbortSignal) => Promise<T>,
+  ): Promise<T> {
+    if (!this.isOpen) throw new AgentEnvError("invalid_state", "The runtime is closed");
+    const either = new AbortController();
+    using _caller = onAbort(signal, () => either.abort(signal?.reason));
+    using _closing = onAbort(this.#closing.signal, () => either.abort());
+    throwIfAborted(either.signal);
+    const running = work(either.signal);
+    this.#calls.add(running);
+    try {
+      return await running;
+    } catch (error) {
+      if (this.isOpen || signal?.aborted || !hasCode(error, "aborted")) throw error;
+      throw new AgentEnvError("interrupted", "The runtime was closed during the call");
+    } finally {
+      this.#calls.delete(running);
+    }
+  }
+
+  close(): Promise<void> {
+    return (this.#closed ??= this.#close());
+  }
+
+  async #close(): Promise<void> {
+    this.#closing.abort();
+    await using steps = this.#parts;
+    steps.defer(() => this.host.idle());
+    steps.defer(() => this.snapshots.close());
+    steps.use(this.extras);
+    while (this.#calls.size + this.claimed.size > 0) {
+      const claimed = [...this.claimed.values()];
+      const calls = [...this.#calls].map((call) => call.catch(ignore));
+      await allSettled<unknown>([...claimed.map(dispose), ...calls]);
+    }
+  }
+
+  /** The process is exiting. What cannot be undone at once is left for the next runtime to reap. */
+  #closeNow(): void {
+    this.host.closeNow();
+    const busy = this.#calls.size + this.claimed.size + this.snapshots.ownCount > 0;
+    if (!busy) rmSync(this.home.own.path, { recursive: true, force: true });
+  }
+}

@@ -1,0 +1,48 @@
+import { Cleanup, dispose, Shared } from "../common/cleanup.js";
+import type { Failure } from "../common/failure.js";
+import type { Checkpoint } from "../store/checkpoint.js";
+import type { Stack } from "../volume/stack.js";
+import { Volume } from "../volume/volume.js";
+import type { Engine } from "./engine.js";
+
+const images = new WeakMap<Checkpoint, Promise<RamImage>>();
+
+/** A snapshot's RAM as one read-only file or device, whose page cache its VMMs share. */
+export class RamImage extends Shared {
+  private constructor(
+    readonly stack: Stack,
+    readonly path: string,
+    readonly failure: Failure,
+    private readonly parts: Cleanup,
+  ) {
+    super();
+  }
+
+  static async of(engine: Engine, stack: Stack): Promise<RamImage> {
+    await using parts = new Cleanup();
+    const volume = parts.use(new Volume(engine.home, stack, "ram"));
+    const { path } = parts.use(await engine.transports.ram.attach(volume));
+    parts.defer(() => volume.close());
+    volume.failure.watch(() => {
+      // A turn later, when the other watchers have killed their VMMs, which never see the errors.
+      const closing = Promise.resolve().then(() => volume.close());
+      void engine.host.inBackground("close a RAM image", closing);
+    });
+    return new RamImage(stack, path, volume.failure, parts.move());
+  }
+
+  /** The checkpoint's own image, which lasts as long as it does. The caller disposes of the result. */
+  static async sharedBy(engine: Engine, checkpoint: Checkpoint): Promise<RamImage> {
+    const known = images.get(checkpoint);
+    const image = await known?.catch(() => null);
+    if (image && !image.failure.error) return image.retain();
+    if (images.get(checkpoint) !== known) return RamImage.sharedBy(engine, checkpoint);
+    const opening = RamImage.of(engine, checkpoint.memory);
+    images.set(checkpoint, opening);
+    return checkpoint.extras.use(await opening).retain();
+  }
+
+  protected free(): Promise<void> {
+    return dispose(this.parts);
+  }
+}

@@ -1,0 +1,44 @@
+import { throwIfAborted } from "../common/abort.js";
+import { Cleanup } from "../common/cleanup.js";
+import { hasCode } from "../common/errors.js";
+import type { Lock } from "../host/lock.js";
+import type { SnapshotInfo } from "../store/snapshots.js";
+import type { Machine } from "./machine.js";
+
+export interface SnapshotRequest {
+  name?: string;
+  wait?: "durable" | "usable";
+  signal?: AbortSignal;
+}
+
+export async function takeSnapshot(
+  machine: Machine,
+  request: SnapshotRequest,
+): Promise<SnapshotInfo> {
+  const { name, wait = "durable", signal } = request;
+  const { snapshots, host } = machine.engine;
+  await using undo = new Cleanup();
+  await using held = new Cleanup();
+  let promised: { name: string; lock: Lock } | null = null;
+  const before = async (): Promise<void> => {
+    if (name === undefined) return;
+    promised = { name, lock: undo.use(await snapshots.reserve(name, signal)) };
+  };
+  const checkpoint = await machine.branch("live", { signal, before }, (branch) =>
+    held.use(branch.checkpoint.retain()),
+  );
+  const info = snapshots.adopt(checkpoint, promised);
+  const { id } = info.about;
+  undo.defer(() => snapshots.delete(id));
+  throwIfAborted(signal);
+
+  if (wait === "durable") await snapshots.durable(id, signal);
+  else {
+    const saving = snapshots.durable(id).catch((error: unknown) => {
+      if (!hasCode(error, "not_found")) throw error;
+    });
+    void host.inBackground(`make ${id} durable`, saving);
+  }
+  undo.move();
+  return info;
+}

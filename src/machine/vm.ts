@@ -1,0 +1,132 @@
+import { mkdir, rm } from "node:fs/promises";
+import { isDeepStrictEqual } from "node:util";
+import { allSettled } from "../common/async.js";
+import { Cleanup, dispose } from "../common/cleanup.js";
+import { AgentEnvError } from "../common/errors.js";
+import { Failure } from "../common/failure.js";
+import { MiB } from "../common/units.js";
+import type { Checkpoint } from "../store/checkpoint.js";
+import type { MachineShape, VmmIdentity } from "../store/manifest.js";
+import type { BootFiles, Launch, Vmm } from "../vmm/driver.js";
+import { OOM_SCORE } from "../vmm/process.js";
+import { Stack } from "../volume/stack.js";
+import type { Table } from "../volume/table.js";
+import { Volume } from "../volume/volume.js";
+import { SLOT_BYTES, type Engine } from "./engine.js";
+import { RamImage } from "./ram-image.js";
+
+/** What an earlier capture of the same VMM holds, so that the next need not store it again. */
+export interface Captured {
+  memory: Stack;
+  /** Every range in which `memory` may differ from the RAM image. */
+  touched: Table;
+}
+
+function describe({ name, version, accelerator, cpu }: VmmIdentity): string {
+  return `${name} ${version} (${accelerator}, CPU ${cpu})`;
+}
+
+export function checkCompatible(engine: Engine, checkpoint: Checkpoint): void {
+  const [{ id, vmm }, ours] = [checkpoint.about, engine.driver.identity];
+  if (isDeepStrictEqual(vmm, ours)) return;
+  const message = `Cannot restore ${id}: it needs ${describe(vmm)}, and this is ${describe(ours)}`;
+  throw new AgentEnvError("incompatible", message);
+}
+
+/** One VMM, with its volumes and its folder. */
+export class Vm implements AsyncDisposable {
+  #captured: Captured | null = null;
+
+  private constructor(
+    readonly vmm: Vmm,
+    readonly ram: RamImage,
+    /** The root, then the drives. */
+    readonly disks: readonly Volume[],
+    /** Raised when the VMM exits or a volume fails. The VMM is dead or dying from then on. */
+    readonly failure: Failure,
+    private readonly watches: Disposable[],
+    private readonly parts: Cleanup,
+  ) {}
+
+  /** A VM that is loaded, and has not run yet. */
+  static async restore(engine: Engine, checkpoint: Checkpoint): Promise<Vm> {
+    checkCompatible(engine, checkpoint);
+    await using parts = new Cleanup();
+    parts.use(checkpoint.retain());
+    const ram = parts.use(await RamImage.sharedBy(engine, checkpoint));
+    const start = (launch: Launch): Promise<Vmm> =>
+      engine.driver.restore(launch, checkpoint.deviceState);
+    return await Vm.#launch(engine, checkpoint.about.shape, ram, checkpoint.disks, parts, start);
+  }
+
+  static async boot(
+    engine: Engine,
+    shape: MachineShape,
+    root: Stack,
+    files: BootFiles,
+  ): Promise<Vm> {
+    await using parts = new Cleanup();
+    await using zeros = await Stack.of(engine.home, [], { size: shape.memoryMiB * MiB });
+    const ram = parts.use(await RamImage.of(engine, zeros));
+    const start = (launch: Launch): Promise<Vmm> => engine.driver.boot(launch, files);
+    return await Vm.#launch(engine, shape, ram, [root], parts, start);
+  }
+
+  static async #launch(
+    engine: Engine,
+    shape: MachineShape,
+    ram: RamImage,
+    stacks: readonly Stack[],
+    parts: Cleanup,
+    start: (launch: Launch) => Promise<Vmm>,
+  ): Promise<Vm> {
+    const { home, host, transports } = engine;
+    const folder = host.folder.newPath("vm");
+    parts.defer(() => rm(folder, { recursive: true, force: true }));
+    const disks = stacks.map((stack, index) =>
+      parts.use(new Volume(home, stack, "disk", index === 0 ? stack.size : SLOT_BYTES)),
+    );
+    const attach = async (disk: Volume): Promise<string> =>
+      parts.use(await transports.disks.attach(disk)).path;
+    await mkdir(folder);
+    const attached = await allSettled(disks.map(attach));
+    const slots = Array.from({ length: 1 + shape.driveSlots }, (_, index) => attached[index]);
+    const diskPaths = slots.map((path) => path ?? transports.emptySlotPath);
+
+    const failure = new Failure();
+    const watches = [ram, ...disks].map((each) => parts.use(each.failure.watch(failure.raise)));
+    // A killed VMM cannot exit while one of its requests is parked.
+    const closeDisks = (): Promise<unknown> => allSettled(disks.map((disk) => disk.close()));
+    let vmm: Vmm | undefined = undefined;
+    failure.watch(() => {
+      vmm?.process.signal("SIGKILL");
+      void host.inBackground("close a disk", closeDisks());
+    });
+    vmm = parts.use(await start({ shape, folder, ramPath: ram.path, diskPaths, failure }));
+    failure.throwIfRaised();
+    return new Vm(vmm, ram, disks, failure, watches, parts.move());
+  }
+
+  get captured(): Captured | null {
+    return this.#captured;
+  }
+
+  /** Takes over both parts. */
+  async setCaptured(captured: Captured | null): Promise<void> {
+    const before = this.#captured;
+    this.#captured = captured;
+    await allSettled([before?.memory, before?.touched].map(dispose));
+  }
+
+  /** From now on it is only frozen memory, to which its volumes no longer matter. */
+  retire(): void {
+    for (const watch of this.watches) watch[Symbol.dispose]();
+    void this.vmm.process.setOomScore(OOM_SCORE.frozen);
+  }
+
+  async [Symbol.asyncDispose](): Promise<void> {
+    this.failure.raise(new AgentEnvError("interrupted", "The sandbox was stopped"));
+    await using _ = this.parts;
+    await this.setCaptured(null);
+  }
+}
