@@ -27,7 +27,11 @@ const [FINAL_HEADER, TRAILER] = [0x1b, 0x16];
 const NO_UUID = "00000000-0000-0000-0000-000000000000";
 
 /** Equal content gives equal bytes. Returns the size of the new file at `path`. */
-export async function packLayer(layer: LayerContent, path: string, o: PackOptions): Promise<number> {
+export async function packLayer(
+  layer: LayerContent,
+  path: string,
+  o: PackOptions,
+): Promise<number> {
   const { native } = layer.table;
   const algorithm = ALGORITHMS[o.compression];
   const plain = new ByteReader(committed(layer, o), "A layer");
@@ -35,7 +39,7 @@ export async function packLayer(layer: LayerContent, path: string, o: PackOption
   try {
     const entries: Buffer[] = [];
     let end = FRAME_BYTES;
-    for (let piece; (piece = await plain.upTo(STEP_BYTES)).length > 0; ) {
+    for (let piece; (piece = await plain.upTo(STEP_BYTES)).length > 0;) {
       const job = { bytes: piece, signal: o.signal, background: true };
       const packed = await native.fetch("zfile_pack", [BLOCK_BYTES, algorithm], job);
       const entryBytes = 4 * Math.ceil(piece.length / BLOCK_BYTES);
@@ -70,7 +74,7 @@ export async function packLayer(layer: LayerContent, path: string, o: PackOption
 
 async function put(file: FileHandle, position: number, parts: Buffer[]): Promise<number> {
   const bytes = Buffer.concat(parts);
-  for (let done = 0; done < bytes.length; ) {
+  for (let done = 0; done < bytes.length;) {
     done += (await file.write(bytes, done, bytes.length - done, position + done)).bytesWritten;
   }
   return bytes.length;

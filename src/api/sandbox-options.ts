@@ -1,0 +1,86 @@
+import { z } from "zod";
+import { parseArgument, signalSchema, text } from "../common/validate.js";
+import type { State } from "../machine/engine.js";
+import {
+  metadataSchema,
+  nameSchema,
+  referenceSchema,
+  startShape,
+  type Abortable,
+  type StartOptions,
+} from "./options.js";
+import { runtimeSchema, type InRuntime, type Runtime } from "./runtime.js";
+import { Snapshot } from "./snapshot.js";
+import { Template } from "./template.js";
+
+/** What {@link Sandbox.create} takes. Its runtime is that of its template or snapshot unless given. */
+export interface CreateOptions extends StartOptions, InRuntime, Abortable {}
+
+/** What {@link Sandbox.snapshot} takes. */
+export interface SnapshotOptions extends Abortable {
+  /** With a name it stays until it is deleted. */
+  name?: string;
+  /** `usable` resolves as soon as sandboxes can start from it. */
+  wait?: "durable" | "usable";
+}
+
+/** What {@link Sandbox.fork} takes. */
+export interface ForkOptions extends StartOptions, Abortable {
+  /** 1 unless given. */
+  count?: number;
+  /** `live`, the default, may start the children before memory is copied; `sealed` copies first. */
+  capture?: "live" | "sealed";
+  /** A command to run in each child before it is handed over. If it fails, so does the fork. */
+  onFork?: string;
+}
+
+/** What {@link Sandbox.list} takes. */
+export interface ListOptions extends InRuntime, Abortable {
+  state?: State;
+  /** Only those that have all of these labels. */
+  metadata?: Readonly<Record<string, string>>;
+}
+
+/** A sandbox of any runtime on the home. */
+export interface SandboxInfo {
+  id: string;
+  state: State;
+  metadata: Readonly<Record<string, string>>;
+  createdAt: Date;
+}
+
+const MOST_CHILDREN = 1024;
+
+/** @internal */
+export const createSchema = z.strictObject({ ...startShape, runtime: runtimeSchema });
+
+/** @internal */
+export const snapshotSchema = z.strictObject({
+  name: nameSchema.optional(),
+  wait: z.enum(["durable", "usable"]).optional(),
+  signal: signalSchema,
+});
+
+/** @internal */
+export const forkSchema = z.strictObject({
+  ...startShape,
+  count: z.number().int().min(1).max(MOST_CHILDREN).default(1),
+  capture: z.enum(["live", "sealed"]).default("live"),
+  onFork: text.optional(),
+});
+
+/** @internal */
+export const listSchema = z.strictObject({
+  state: z.enum(["running", "paused", "killed", "crashed"]).optional(),
+  metadata: metadataSchema.default({}),
+  runtime: runtimeSchema,
+  signal: signalSchema,
+});
+
+/** @internal What a sandbox is to start from, and the runtime that knows it. */
+export function parseOrigin(from: unknown, what: string): { reference: string; runtime?: Runtime } {
+  const snapshot = from instanceof Template ? from.snapshot : from;
+  if (snapshot instanceof Snapshot) return { reference: snapshot.id, runtime: snapshot.runtime };
+  const notText = z.string("expected a Template, a Snapshot, or the name or id of one");
+  return { reference: parseArgument(notText.pipe(referenceSchema), from, what) };
+}

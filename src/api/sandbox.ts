@@ -1,0 +1,187 @@
+import { EventEmitter } from "eventemitter3";
+import type { ZodType } from "zod";
+import { dispose } from "../common/cleanup.js";
+import type { AgentEnvError } from "../common/errors.js";
+import type { ExecResult } from "../common/exec-result.js";
+import { parseArgument, parseOptions } from "../common/validate.js";
+import type { State } from "../machine/engine.js";
+import { forkMachine } from "../machine/fork.js";
+import { listSandboxes } from "../machine/list.js";
+import { killById, Machine } from "../machine/machine.js";
+import { takeSnapshot } from "../machine/snapshot.js";
+import { announce } from "./announce.js";
+import { Fork } from "./fork.js";
+import * as guest from "./guest/index.js";
+import { abortableSchema, referenceSchema, type Abortable } from "./options.js";
+import { attempt, unwrap, type R } from "./result.js";
+import { inRuntime, staticSchema, type InRuntime, type Runtime } from "./runtime.js";
+import * as given from "./sandbox-options.js";
+import { Snapshot } from "./snapshot.js";
+import type { Template } from "./template.js";
+
+/** The events of a {@link Sandbox}. */
+export interface SandboxEvents {
+  state: [state: State];
+  /** It was killed, or it crashed with this error. */
+  exit: [error: AgentEnvError | null];
+}
+
+/** A microVM. Disposing kills it, unless it is paused. */
+export class Sandbox extends EventEmitter<SandboxEvents> implements AsyncDisposable {
+  readonly id: string;
+  readonly metadata: Readonly<Record<string, string>>;
+  readonly files: guest.Files;
+  /** The guest's commands, also those inherited through a fork. */
+  readonly processes: guest.Processes;
+  readonly #runtime: Runtime;
+  readonly #machine: Machine;
+
+  /** @internal */
+  constructor(runtime: Runtime, machine: Machine) {
+    super();
+    this.id = machine.id;
+    this.metadata = Object.freeze({ ...machine.facts.metadata });
+    this.files = new guest.Files(machine.guest);
+    this.processes = new guest.Processes(machine.guest);
+    this.#runtime = runtime;
+    this.#machine = machine;
+    const { warn } = runtime.engine.host;
+    let exited = false;
+    machine.onState = (state) => {
+      const exits = state === "killed" || state === "crashed";
+      announce(this, "state", [state], warn);
+      if (exits && !exited) announce(this, "exit", [machine.error], warn);
+      exited = exits;
+    };
+  }
+
+  static create(from: Template | Snapshot | string, options?: given.CreateOptions): R<Sandbox> {
+    return attempt(() => {
+      const origin = given.parseOrigin(from, "the origin of Sandbox.create");
+      const o = parseOptions(given.createSchema, options, "Sandbox.create");
+      return inRuntime({ ...o, runtime: o.runtime ?? origin.runtime }, async (runtime, signal) => {
+        await using checkpoint = await runtime.engine.snapshots.open(origin.reference, signal);
+        return new Sandbox(
+          runtime,
+          await Machine.start(runtime.engine, checkpoint, { ...o, signal }),
+        );
+      });
+    });
+  }
+
+  /** Takes up a sandbox that any process on the home has paused. Of many callers, one wins. */
+  static resume(id: string, options?: InRuntime & Abortable): R<Sandbox> {
+    return attempt(() => {
+      const wanted = parseArgument(referenceSchema, id, "the sandbox's id");
+      return inRuntime(
+        parseOptions(staticSchema, options, "Sandbox.resume"),
+        async (runtime, signal) => {
+          return new Sandbox(runtime, await Machine.resume(runtime.engine, wanted, signal));
+        },
+      );
+    });
+  }
+
+  /** Those of every runtime on the home, oldest first. */
+  static list(options?: given.ListOptions): R<given.SandboxInfo[]> {
+    return attempt(() => {
+      const o = parseOptions(given.listSchema, options, "Sandbox.list");
+      return inRuntime(o, ({ engine }) => listSandboxes(engine, o));
+    });
+  }
+
+  /** Kills one that is paused, or this runtime's. */
+  static kill(id: string, options?: InRuntime & Abortable): R<void> {
+    return attempt(() => {
+      const wanted = parseArgument(referenceSchema, id, "the sandbox's id");
+      const o = parseOptions(staticSchema, options, "Sandbox.kill");
+      return inRuntime(o, ({ engine }) => killById(engine, wanted));
+    });
+  }
+
+  get state(): State {
+    return this.#machine.state;
+  }
+
+  /** Why it crashed. */
+  get error(): AgentEnvError | null {
+    return this.#machine.error;
+  }
+
+  /** Runs a string in `/bin/sh -c`, or an array as it is. A non-zero exit is an Ok result. */
+  exec(command: string | readonly string[], options?: guest.ExecOptions): R<ExecResult> {
+    return guest.execIn(this.#machine.guest, command, options);
+  }
+
+  /** Starts a command with byte streams, and perhaps a terminal. */
+  spawn(command: string | readonly string[], options?: guest.SpawnOptions): R<guest.GuestProcess> {
+    return guest.spawnIn(this.#machine.guest, command, options);
+  }
+
+  /** A shell whose folder, variables and functions last from one command to the next. */
+  shell(options?: guest.ShellOptions): R<guest.Shell> {
+    return guest.shellIn(this.#machine.guest, options);
+  }
+
+  /** The guest stops only for the capture, and no call on it is disturbed. */
+  snapshot(options?: given.SnapshotOptions): R<Snapshot> {
+    return this.#call(given.snapshotSchema, options, "snapshot", async (o) => {
+      return new Snapshot(this.#runtime, await takeSnapshot(this.#machine, o), { owned: true });
+    });
+  }
+
+  /** Starts copies of it as it is now, with its processes running: all of them, or none. */
+  fork(options?: given.ForkOptions): R<Fork> {
+    return this.#call(given.forkSchema, options, "fork", async ({ onFork, ...o }) => {
+      const prepare = async (child: Machine, signal: AbortSignal): Promise<void> => {
+        if (onFork) await unwrap(guest.execIn(child.guest, onFork, { check: true, signal }));
+      };
+      const { children, snapshot, timings } = await forkMachine(this.#machine, { ...o, prepare });
+      return new Fork(
+        children.map((child) => new Sandbox(this.#runtime, child)),
+        new Snapshot(this.#runtime, snapshot, { owned: true }),
+        timings,
+      );
+    });
+  }
+
+  /** Runs on from a snapshot under the same id, also if paused or crashed. A failure changes nothing. */
+  rollback(to: Snapshot, options?: Abortable): R<void> {
+    return this.#call(abortableSchema, options, "rollback", ({ signal }) => {
+      const { reference } = given.parseOrigin(to, "the snapshot of rollback");
+      return this.#machine.rollback(reference, signal);
+    });
+  }
+
+  /** Saves it in the home, durably. It then holds no process and no memory. */
+  pause(options?: Abortable): R<void> {
+    return this.#call(abortableSchema, options, "pause", (o) => this.#machine.pause(o.signal));
+  }
+
+  resume(options?: Abortable): R<void> {
+    return this.#call(abortableSchema, options, "resume", (o) => this.#machine.resume(o.signal));
+  }
+
+  /** Ends it for good, also if it is paused. Killing twice is fine. */
+  kill(): R<void> {
+    const [machine, { engine }] = [this.#machine, this.#runtime];
+    const kill = (): Promise<void> => machine.kill();
+    return attempt(() => (machine.state === "paused" ? engine.call(undefined, kill) : kill()));
+  }
+
+  [Symbol.asyncDispose](): Promise<void> {
+    return this.#runtime.quietly("stop a sandbox", dispose(this.#machine));
+  }
+
+  #call<O extends Abortable, T>(
+    schema: ZodType<O>,
+    options: unknown,
+    name: string,
+    work: (o: O & { signal: AbortSignal }) => Promise<T>,
+  ): R<T> {
+    return attempt(() => {
+      const o = parseOptions(schema, options, name);
+      return this.#runtime.engine.call(o.signal, (signal) => work({ ...o, signal }));
+    });
+  }
+}

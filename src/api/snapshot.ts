@@ -1,0 +1,87 @@
+import { parseArgument, parseOptions } from "../common/validate.js";
+import type { SnapshotInfo } from "../store/snapshots.js";
+import { abortableSchema, nameSchema, referenceSchema, type Abortable } from "./options.js";
+import { attempt, type R } from "./result.js";
+import { inRuntime, staticSchema, type InRuntime, type Runtime } from "./runtime.js";
+
+/** A sandbox's memory and disks at one instant. An unnamed one is dropped when it is disposed. */
+export class Snapshot implements AsyncDisposable {
+  readonly id: string;
+  /** The snapshot or template that its sandbox last came from, or last took. */
+  readonly parentId: string | null;
+  readonly createdAt: Date;
+  readonly #runtime: Runtime;
+  readonly #owned: boolean;
+  #name: string | null;
+
+  /** @internal Only the handle that was `owned` from the start drops the snapshot. */
+  constructor(runtime: Runtime, { about, name }: SnapshotInfo, { owned = false } = {}) {
+    this.id = about.id;
+    this.parentId = about.parentId;
+    this.createdAt = new Date(about.createdAt);
+    this.#runtime = runtime;
+    this.#owned = owned;
+    this.#name = name;
+  }
+
+  static get(nameOrId: string, options?: InRuntime & Abortable): R<Snapshot> {
+    return attempt(() => {
+      const wanted = parseArgument(referenceSchema, nameOrId, "the name or id");
+      return inRuntime(parseOptions(staticSchema, options, "Snapshot.get"), async (runtime) => {
+        return new Snapshot(runtime, await runtime.engine.snapshots.info(wanted));
+      });
+    });
+  }
+
+  /** Those of this home, less templates, oldest first. */
+  static list(options?: InRuntime & Abortable): R<Snapshot[]> {
+    return attempt(() =>
+      inRuntime(parseOptions(staticSchema, options, "Snapshot.list"), async (runtime) => {
+        const infos = await runtime.engine.snapshots.list();
+        return infos.filter((info) => !info.isTemplate).map((info) => new Snapshot(runtime, info));
+      }),
+    );
+  }
+
+  get name(): string | null {
+    return this.#name;
+  }
+
+  /** @internal */
+  get runtime(): Runtime {
+    return this.#runtime;
+  }
+
+  /** Resolves once it would survive a power cut. */
+  durable(options?: Abortable): R<void> {
+    return attempt(() => {
+      const { engine } = this.#runtime;
+      const o = parseOptions(abortableSchema, options, "durable");
+      return engine.call(o.signal, (signal) => engine.snapshots.durable(this.id, signal));
+    });
+  }
+
+  /** Names it, which keeps it until it is deleted. */
+  save(name: string, options?: Abortable): R<void> {
+    return attempt(async () => {
+      const { engine } = this.#runtime;
+      const valid = parseArgument(nameSchema, name, "the name");
+      const o = parseOptions(abortableSchema, options, "save");
+      await engine.call(o.signal, (signal) => engine.snapshots.save(this.id, valid, signal));
+      this.#name = valid;
+    });
+  }
+
+  /** Sandboxes and snapshots that were built on it carry on. */
+  delete(): R<void> {
+    const { engine } = this.#runtime;
+    return attempt(() => engine.call(undefined, () => engine.snapshots.delete(this.id)));
+  }
+
+  async [Symbol.asyncDispose](): Promise<void> {
+    const { engine } = this.#runtime;
+    if (!this.#owned || !engine.isOpen) return;
+    const dropping = engine.call(undefined, () => engine.snapshots.drop(this.id));
+    await this.#runtime.quietly("drop a snapshot", dropping);
+  }
+}

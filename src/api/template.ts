@@ -1,0 +1,69 @@
+import { baseTemplate } from "../build/base.js";
+import { AgentEnvError } from "../common/errors.js";
+import { parseArgument, parseOptions } from "../common/validate.js";
+import { infoOf, type SnapshotInfo } from "../store/snapshots.js";
+import { templateOptionsSchema, templateRequest, type TemplateOptions } from "./machine-options.js";
+import { referenceSchema, type Abortable } from "./options.js";
+import { attempt, type R } from "./result.js";
+import { inRuntime, staticSchema, type InRuntime, type Runtime } from "./runtime.js";
+import { Snapshot } from "./snapshot.js";
+
+/** A booted machine that sandboxes start from. Equal inputs give the cached template. */
+export class Template {
+  readonly id: string;
+  readonly snapshot: Snapshot;
+  readonly vcpus: number;
+  readonly memoryMiB: number;
+  readonly diskMiB: number;
+
+  /** @internal */
+  constructor(runtime: Runtime, info: SnapshotInfo) {
+    this.id = info.about.id;
+    this.snapshot = new Snapshot(runtime, info);
+    ({ vcpus: this.vcpus, memoryMiB: this.memoryMiB, diskMiB: this.diskMiB } = info.about.shape);
+  }
+
+  /** BusyBox. It needs no network. */
+  static base(options?: TemplateOptions): R<Template> {
+    return attempt(() => {
+      const o = parseOptions(templateOptionsSchema, options, "Template.base");
+      return inRuntime(o, async (runtime, signal) => {
+        const record = await baseTemplate(runtime.engine, templateRequest(o, signal));
+        return new Template(runtime, infoOf(record));
+      });
+    });
+  }
+
+  static get(nameOrId: string, options?: InRuntime & Abortable): R<Template> {
+    return attempt(() => {
+      const wanted = parseArgument(referenceSchema, nameOrId, "the name or id");
+      return inRuntime(parseOptions(staticSchema, options, "Template.get"), async (runtime) => {
+        const info = await runtime.engine.snapshots.info(wanted);
+        if (info.isTemplate) return new Template(runtime, info);
+        throw new AgentEnvError(
+          "not_found",
+          `${JSON.stringify(wanted)} is a snapshot, not a template`,
+        );
+      });
+    });
+  }
+
+  /** Those of this home, oldest first. */
+  static list(options?: InRuntime & Abortable): R<Template[]> {
+    return attempt(() =>
+      inRuntime(parseOptions(staticSchema, options, "Template.list"), async (runtime) => {
+        const infos = await runtime.engine.snapshots.list();
+        return infos.filter((info) => info.isTemplate).map((info) => new Template(runtime, info));
+      }),
+    );
+  }
+
+  get name(): string | null {
+    return this.snapshot.name;
+  }
+
+  /** Sandboxes and snapshots that were built on it carry on. */
+  delete(): R<void> {
+    return this.snapshot.delete();
+  }
+}

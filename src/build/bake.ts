@@ -1,0 +1,91 @@
+/** A template is the snapshot of a booted guest, and is found again by a hash of its inputs. */
+import { abortable } from "../common/abort.js";
+import { Cleanup } from "../common/cleanup.js";
+import { newId, sha256 } from "../common/ids.js";
+import { bootFiles } from "../guest/boot-files.js";
+import type { Engine } from "../machine/engine.js";
+import { Epoch } from "../machine/epoch.js";
+import { Vm } from "../machine/vm.js";
+import type { Checkpoint } from "../store/checkpoint.js";
+import type { SnapshotRecord } from "../store/catalog.js";
+import type { Context, MachineShape, StackRef } from "../store/manifest.js";
+import type { Stack } from "../volume/stack.js";
+
+/** What every guest has beside its disks, since a restore cannot add a device. */
+export const DEVICES = ["channel", "network", "balloon", "entropy"];
+
+export interface TemplateRequest {
+  shape: MachineShape;
+  name?: string;
+  signal?: AbortSignal;
+}
+
+/** Boots a guest on `disk`, which is not mounted yet. */
+export async function bootGuest(
+  engine: Engine,
+  disk: Stack,
+  o: { shape: MachineShape; image: Context["image"]; signal?: AbortSignal },
+): Promise<Epoch> {
+  const { shape, image, signal } = o;
+  const vm = await Vm.boot(engine, shape, disk, await bootFiles(engine.home.root, { signal }));
+  return Epoch.boot(engine, vm, { id: "template", defaults: image, signal });
+}
+
+/** Captures a guest for good. The caller disposes of both. */
+export async function captureTemplate(
+  engine: Engine,
+  epoch: Epoch,
+  o: { shape: MachineShape; image: Context["image"]; signal?: AbortSignal },
+): Promise<Checkpoint> {
+  const about = {
+    id: newId("snp"),
+    parentId: null,
+    createdAt: new Date().toISOString(),
+    shape: o.shape,
+    vmm: engine.driver.identity,
+    context: { image: o.image, env: {} },
+  };
+  return (await epoch.stop(about, "sealed", o.signal)).checkpoint;
+}
+
+const asBase = (stack: StackRef): StackRef => ({ ...stack, baseCount: stack.layers.length });
+
+/**
+ * Gives the template for these inputs, and calls `make` only if the home has none. `inputs` is JSON
+ * that stands for the content of its disk. Runtimes that ask at the same moment build it once.
+ */
+export async function cachedTemplate(
+  engine: Engine,
+  inputs: unknown,
+  { shape, name, signal }: TemplateRequest,
+  make: () => Promise<Checkpoint>,
+): Promise<SnapshotRecord> {
+  const { home, snapshots, layers, driver } = engine;
+  const { catalog } = snapshots;
+  const { fingerprint } = await bootFiles(home.root, { signal });
+  const templateKey = sha256(JSON.stringify([inputs, shape, driver.identity, fingerprint]));
+  await using held = new Cleanup();
+  held.use(await home.lock(`template ${templateKey}`, signal));
+
+  if (name !== undefined) {
+    const named = await catalog.find({ name });
+    if (named?.templateKey === templateKey) return named;
+    held.use(await snapshots.reserve(name, signal));
+  }
+  const twin = await catalog.find({ templateKey });
+  if (twin && twin.name === (name ?? null)) return twin;
+
+  // Under another name it is a record of its own, on the same layers.
+  const checkpoint = held.use(await (twin ? snapshots.open(twin.manifest.id, signal) : make()));
+  const made = await abortable(checkpoint.commit(layers), signal);
+  const manifest = {
+    ...made,
+    id: newId("snp"),
+    memory: asBase(made.memory),
+    disks: made.disks.map(asBase),
+  };
+  const record = { manifest, name: name ?? null, templateKey, owner: null };
+  if (!twin || name === undefined) await catalog.link({ templateKey }, manifest.id);
+  await catalog.write(record);
+  return record;
+}

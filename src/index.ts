@@ -1,0 +1,22 @@
+export { Fork, type Flattened, type ForkTimings } from "./api/fork.js";
+export type { Machine, TemplateOptions } from "./api/machine-options.js";
+export type { Abortable, StartOptions, Watchable } from "./api/options.js";
+export { unwrap, type R } from "./api/result.js";
+export { Runtime } from "./api/runtime.js";
+export type { InRuntime, RuntimeEvents, RuntimeInfo, RuntimeOptions } from "./api/runtime.js";
+export type {
+  CreateOptions,
+  ForkOptions,
+  ListOptions,
+  SandboxInfo,
+  SnapshotOptions,
+} from "./api/sandbox-options.js";
+export { Sandbox, type SandboxEvents } from "./api/sandbox.js";
+export { Snapshot } from "./api/snapshot.js";
+export { Template } from "./api/template.js";
+export { AgentEnvError } from "./common/errors.js";
+export type { ErrorCode, ErrorDetails, ErrorJson, Fault } from "./common/errors.js";
+export type { ExecResult } from "./common/exec-result.js";
+export type { OnProgress, Progress } from "./common/progress.js";
+export type { Env } from "./common/validate.js";
+export type { State } from "./machine/engine.js";
