@@ -1,0 +1,51 @@
+import { execFileSync, spawnSync } from "node:child_process";
+import { mkdtemp, rm, rmdir } from "node:fs/promises";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { expect, test } from "vitest";
+import { Cleanup } from "../../src/common/cleanup.js";
+import { Sandbox, unwrap } from "../../src/index.js";
+import { holdDrains } from "../support/drains.js";
+import { dirty, installPages, sh } from "../support/guest-tools.js";
+import { exitOf, failureOf, openRig, processesIn } from "../support/rig.js";
+
+test("a full host disk fails the calls that need it, and loses nothing", async (t) => {
+  await using cleanup = new Cleanup();
+  const disk = await mkdtemp(join(tmpdir(), "agentenv-small-"));
+  cleanup.defer(() => rmdir(disk));
+  if (spawnSync("mount", ["-t", "tmpfs", "-o", "size=400m", "small", disk]).status !== 0) {
+    t.skip("this user cannot mount a small file system");
+  }
+  cleanup.defer(() => execFileSync("umount", ["-l", disk]));
+  const filler = join(disk, "filler");
+  const fill = () => spawnSync("dd", ["if=/dev/zero", `of=${filler}`, "bs=1M"]);
+
+  await using rig = await openRig({ home: join(disk, "home") });
+  await using source = await rig.create();
+  await installPages(source);
+  // With nothing left for the guest to write back, only the drain needs the disk.
+  await sh(source, "mount -o remount,ro /");
+  await using writer = await rig.create();
+  const sum = await dirty(rig.runtime, source, 1);
+  using drains = holdDrains();
+  await using fork = await unwrap(source.fork());
+  const [child] = fork;
+  fill();
+  drains.release();
+
+  const full = { code: "no_space", fault: "host", retryable: true };
+  for (const call of [fork.snapshot.durable(), child.pause(), source.fork({ capture: "sealed" })]) {
+    expect(await failureOf(call)).toMatchObject(full);
+  }
+  expect(await processesIn(rig.folder)).toHaveLength(4);
+  for (const each of [source, child]) expect(await sh(each, "pages sum /ram/bulk")).toBe(sum);
+
+  // The guest must not be told of an I/O error that is the host's.
+  expect(await failureOf(writer.exec("yes | head -c 9000000 > /big; sync"))).toMatchObject(full);
+  expect(await exitOf(writer)).toMatchObject(full);
+
+  await rm(filler);
+  await unwrap(fork.snapshot.durable());
+  await using copy = await unwrap(Sandbox.create(fork.snapshot));
+  expect(await sh(copy, "pages sum /ram/bulk")).toBe(sum);
+});

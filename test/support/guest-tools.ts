@@ -1,0 +1,45 @@
+import { execFileSync } from "node:child_process";
+import { existsSync, mkdirSync, readFileSync, renameSync } from "node:fs";
+import { basename, join } from "node:path";
+import { fileURLToPath } from "node:url";
+import { sha256 } from "../../src/common/ids.js";
+import { unwrap, type Runtime, type Sandbox } from "../../src/index.js";
+import { testCache } from "./cache.js";
+
+/** Runs a command that must succeed, and gives its output less the last newline. */
+export async function sh(sandbox: Sandbox, command: string): Promise<string> {
+  return (await unwrap(sandbox.exec(command, { check: true }))).stdout.replace(/\n$/, "");
+}
+
+/** Compiles a C file for guests, once. */
+export function guestProgram(source: URL): Buffer {
+  const path = fileURLToPath(source);
+  const built = join(
+    testCache,
+    `${basename(path, ".c")}-${sha256(readFileSync(path)).slice(0, 12)}`,
+  );
+  if (!existsSync(built)) {
+    const draft = `${built}.${process.pid}`;
+    mkdirSync(testCache, { recursive: true });
+    execFileSync("cc", ["-O2", "-static", "-s", "-D_GNU_SOURCE", "-o", draft, path]);
+    renameSync(draft, built);
+  }
+  return readFileSync(built);
+}
+
+/** Gives the guest `pages` (see pages.c), and in /ram a file system that is nothing but memory. */
+export async function installPages(sandbox: Sandbox): Promise<void> {
+  await unwrap(
+    sandbox.files.write("/bin/pages", guestProgram(new URL("pages.c", import.meta.url))),
+  );
+  await sh(
+    sandbox,
+    "chmod +x /bin/pages; mkdir /ram; mount -t tmpfs -o size=95%,huge=within_size ram /ram",
+  );
+}
+
+/** Dirties enough memory that a live capture hands over, and does not just copy. Gives its sum. */
+export async function dirty(runtime: Runtime, sandbox: Sandbox, seed: number): Promise<string> {
+  const mib = runtime.engine.driver.copyLimitBytes / 2 ** 20 + 4;
+  return sh(sandbox, `pages fill /ram/bulk ${mib} ${seed} && pages sum /ram/bulk`);
+}
