@@ -1,5 +1,5 @@
 HOST_SOURCES := $(wildcard host/*.c)
-HOST_PACKAGES := fuse3 liblz4 libzstd nettle
+HOST_PACKAGES := fuse3 liburing liblz4 libzstd nettle
 HOST_FLAGS := $(STRICT) $(shell pkg-config --cflags $(HOST_PACKAGES))
 
 $(OUT)/host/%.o: host/%.c $(wildcard host/*.h)

@@ -16,6 +16,8 @@ export class Volume implements AsyncDisposable {
   readonly id: number;
   /** Raised when a request can never be served. The VMMs that use it must be killed. */
   readonly failure = new Failure();
+  /** Set by a transport that lets writes wait in the kernel. */
+  cache: { flush(): Promise<void> } | null = null;
   readonly #space: Workspace;
   /** When each parked request first stalled, by ticket. */
   readonly #stalledSince = new Map<number, number>();
@@ -56,6 +58,7 @@ export class Volume implements AsyncDisposable {
 
   /** Seals the top in place and opens a fresh one. The caller disposes of the stack it is given. */
   async seal(): Promise<Stack> {
+    await this.cache?.flush();
     const [space, below, file] = [this.#space, this.#stack, this.#top];
     if (!file) return below.retain();
     await using next = new ScratchFile(space);

@@ -1,0 +1,80 @@
+import { Cleanup } from "../common/cleanup.js";
+import { AgentEnvError, hasCode, ignoring, messageOf, toAgentEnvError } from "../common/errors.js";
+import type { Host } from "../host/host.js";
+import type { Attachment, Transport } from "./transport.js";
+import { UblkDevice } from "./ublk-device.js";
+import { UblkOwner } from "./ublk-owner.js";
+import { UblkPool, type PoolLimits } from "./ublk-pool.js";
+import { ublkObstacle } from "./ublk-probe.js";
+import type { Volume } from "./volume.js";
+
+const MOST_BAD_SPARES = 64;
+
+/** A container may forbid io_uring, nodes or new devices, and only a trial shows that. */
+async function claim(host: Host): Promise<UblkOwner> {
+  const { native } = host;
+  await using undo = new Cleanup();
+  try {
+    const owner = undo.use(await UblkOwner.open(native));
+    await host.inBackground("delete a dead runtime's ublk devices", owner.reapDead());
+    const options = { doing: "make a ublk device" };
+    const trial = await native.run("ublk_add", [owner.id, 1], options).catch(ignoring("ENOSPC"));
+    if (trial) await native.release(trial);
+    undo.move();
+    return owner;
+  } catch (cause) {
+    const error = toAgentEnvError(cause);
+    if (error.code === "capacity") throw error;
+    const message = `Cannot use ublk: ${messageOf(cause)}. A container must be privileged.`;
+    throw new AgentEnvError("host_unsupported", message, { cause });
+  }
+}
+
+/** Volumes as block devices. */
+export class UblkTransport implements Transport {
+  readonly name = "ublk";
+  readonly pool: UblkPool;
+  readonly #owner: UblkOwner;
+
+  private constructor(host: Host, owner: UblkOwner, limits?: Partial<PoolLimits>) {
+    this.#owner = owner;
+    this.pool = new UblkPool((shape) => UblkDevice.create(host, owner, shape), limits);
+  }
+
+  static async open(host: Host, limits?: Partial<PoolLimits>): Promise<UblkTransport> {
+    const obstacle = await ublkObstacle();
+    if (!obstacle) return new UblkTransport(host, await claim(host), limits);
+    const message = `Cannot use ublk: ${obstacle.found}. ${obstacle.fix}`;
+    throw new AgentEnvError("host_unsupported", message);
+  }
+
+  async attach(volume: Volume): Promise<Attachment> {
+    const device = await this.#bound(volume);
+    // Firecracker writes through the kernel's cache, which a seal must not leave behind.
+    if (volume.kind === "disk") volume.cache = device;
+    const parts = new Cleanup();
+    parts.defer(() => this.pool.giveBack(volume, device));
+    parts.defer(() => (volume.cache = null));
+    parts.defer(() => volume.close());
+    return { path: device.path, [Symbol.asyncDispose]: () => parts[Symbol.asyncDispose]() };
+  }
+
+  async [Symbol.asyncDispose](): Promise<void> {
+    await using _ = this.#owner;
+    await this.pool[Symbol.asyncDispose]();
+  }
+
+  /** A spare may have been stopped by someone else; then its wiping fails too, and it is deleted. */
+  async #bound(volume: Volume): Promise<UblkDevice> {
+    for (let attempts = 1; ; attempts++) {
+      const device = await this.pool.take(volume);
+      try {
+        await device.bind(volume);
+        return device;
+      } catch (error) {
+        this.pool.giveBack(volume, device);
+        if (!hasCode(error, "unavailable") || attempts > MOST_BAD_SPARES) throw error;
+      }
+    }
+  }
+}
