@@ -1,0 +1,117 @@
+/*
+ * Writes a file in place, so that its links, owner and open descriptors stay good. Data that
+ * arrives in several records first goes to a file with no name, so that a transfer that is cut
+ * short changes nothing.
+ */
+#include <fcntl.h>
+#include <stdio.h>
+#include <sys/sendfile.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/util.h"
+#include "jobs/files.h"
+#include "jobs/paths.h"
+
+enum { WRITE_APPEND = 1, WRITE_SET_MODE = 2, WRITE_STREAMED = 4 };
+
+struct target {
+    int dir;
+    const char *name;
+    uint32_t flags;
+    mode_t mode;
+    bool exists;
+};
+
+static int open_target(const struct target *target) {
+    int flags = O_WRONLY | O_CREAT | O_NONBLOCK | O_NOCTTY | O_CLOEXEC;
+    int fd = checked(openat(target->dir, target->name, flags, target->mode & 0777));
+    if (fd >= 0 && target->flags & WRITE_APPEND)
+        fcntl(fd, F_SETFL, O_APPEND);
+    return fd;
+}
+
+/* Fails for lack of space before anything is overwritten. */
+static int reserve(int fd, const struct target *target, off_t size) {
+    if (!size || !target->exists)
+        return 0;
+    off_t from = target->flags & WRITE_APPEND ? lseek(fd, 0, SEEK_END) : 0;
+    struct stat status;
+    if (fallocate(fd, FALLOC_FL_KEEP_SIZE, from, size) == 0 || errno != ENOSPC)
+        return 0;
+    if (!fstat(fd, &status))
+        (void)!ftruncate(fd, status.st_size);
+    return -ENOSPC;
+}
+
+static int copy_staged(int staged, int fd, off_t size) {
+    /* sendfile refuses O_APPEND, and reserve has already moved to the end. */
+    fcntl(fd, F_SETFL, 0);
+    for (off_t offset = 0; offset < size;) {
+        ssize_t count = sendfile(fd, staged, &offset, (size_t)(size - offset));
+        if (count <= 0)
+            return count ? -errno : -EIO;
+    }
+    return 0;
+}
+
+/* Fills the target from `staged` if that is open, else from the job's input or from `data`. */
+static int fill(struct job *job, const struct target *target, int staged, const char *data,
+                off_t size) {
+    int fd = open_target(target);
+    if (fd < 0)
+        return fd;
+    int error = reserve(fd, target, size);
+    if (!error && staged >= 0)
+        error = copy_staged(staged, fd, size);
+    else if (!error && target->flags & WRITE_STREAMED)
+        error = job_receive_file(job, fd, false);
+    else if (!error)
+        error = write_all(fd, data, (size_t)size);
+    /* Files in /proc and /sys take a write but not this. */
+    if (!error && target->exists && !(target->flags & WRITE_APPEND))
+        (void)!ftruncate(fd, lseek(fd, 0, SEEK_CUR));
+    if (!error && target->flags & WRITE_SET_MODE)
+        error = checked(fchmod(fd, target->mode));
+    close(fd);
+    if (error && !target->exists)
+        unlinkat(target->dir, target->name, 0);
+    return error;
+}
+
+static int write_streamed(struct job *job, const struct target *target) {
+    int staged = openat(target->dir, ".", O_TMPFILE | O_RDWR | O_CLOEXEC, target->mode & 0777);
+    if (staged < 0)
+        return fill(job, target, -1, NULL, 0);
+    char self[40];
+    snprintf(self, sizeof self, "thread-self/fd/%d", staged);
+    int error = job_receive_file(job, staged, false);
+    if (!error && target->flags & WRITE_SET_MODE)
+        error = checked(fchmod(staged, target->mode));
+    if (!error && (target->exists || linkat(job->system->proc, self, target->dir, target->name,
+                                            AT_SYMLINK_FOLLOW) < 0))
+        error = fill(job, target, staged, NULL, lseek(staged, 0, SEEK_CUR));
+    close(staged);
+    return error;
+}
+
+int files_write(struct job *job) {
+    const char *path = get_text(&job->request);
+    struct target target = {.flags = get_u32(&job->request)};
+    target.mode = get_u32(&job->request);
+    size_t size;
+    const char *data = get_bytes(&job->request, &size);
+    target.dir = open_parent(AT_FDCWD, path, true, &target.name);
+    if (target.dir < 0)
+        return target.dir;
+    struct stat status;
+    int error = *target.name ? checked(fstatat(target.dir, target.name, &status, 0)) : -EISDIR;
+    target.exists = !error;
+    if (target.exists && !S_ISREG(status.st_mode))
+        error = S_ISDIR(status.st_mode) ? -EISDIR : -EBADFD;
+    else if (target.exists || error == -ENOENT)
+        error = target.flags & WRITE_STREAMED ? write_streamed(job, &target)
+                                              : fill(job, &target, -1, data, (off_t)size);
+    close(target.dir);
+    return error;
+}

@@ -1,0 +1,92 @@
+/* The guest's PID 1: it starts the machine, then serves the host's calls from one event loop. */
+#include "base/util.h"
+#include "channel/relay.h"
+#include "jobs/job.h"
+#include "process/shell.h"
+#include "system/identity.h"
+
+struct agent {
+    struct system system;
+    struct loop loop;
+    struct link link;
+    struct streams streams;
+    struct cgroups cgroups;
+    struct children children;
+    struct commands commands;
+    struct shells shells;
+};
+
+static void on_greeted(struct link *link, const struct greeting *greeting, bool new_epoch) {
+    struct agent *agent = CONTAINER(link, struct agent, link);
+    identity_set_clock(greeting->time_ns);
+    if (!new_epoch)
+        return;
+    identity_renew(&agent->system, greeting);
+    streams_cancel(&agent->streams);
+    commands_close_input(&agent->commands);
+    agent->shells.epoch++;
+}
+
+static void open_stream(struct agent *agent, struct stream *stream, struct reader *request) {
+    enum op op = get_u32(request);
+    switch (op) {
+    case OP_RUN:
+        command_run(&agent->commands, stream, request);
+        break;
+    case OP_ATTACH:
+        command_attach(&agent->commands, stream, request);
+        break;
+    case OP_PROCESSES: {
+        struct buffer records = {0};
+        commands_describe(&agent->commands, &records);
+        job_reply(stream, &records);
+        break;
+    }
+    case OP_SHELL_RUN:
+        shell_run(&agent->shells, stream, request);
+        break;
+    case OP_SHELL_CLOSE:
+        shell_close(&agent->shells, stream, request);
+        break;
+    case OP_CONNECT:
+        relay_to_port(stream, request);
+        break;
+    default:
+        job_start(&agent->system, stream, op, request);
+    }
+}
+
+static void on_frame(struct link *link, const struct frame_header *header, struct reader *payload) {
+    struct agent *agent = CONTAINER(link, struct agent, link);
+    if (header->type == FRAME_OPEN)
+        open_stream(agent, stream_open(&agent->streams, header->stream), payload);
+    else
+        streams_dispatch(&agent->streams, header, payload);
+}
+
+static void on_relieved(struct link *link) {
+    streams_wake(&CONTAINER(link, struct agent, link)->streams);
+}
+
+static void must(int error, const char *doing) {
+    if (error)
+        die(doing, error);
+}
+
+int main(void) {
+    static const struct link_handlers handlers = {on_greeted, identity_set_clock, on_frame,
+                                                  on_relieved};
+    struct agent *agent = allocate(sizeof *agent);
+    struct system *system = &agent->system;
+    system_start(system);
+    must(loop_init(&agent->loop), "make the event loop");
+    must(cgroups_init(&agent->cgroups, &agent->loop, system->cgroup, system->proc),
+         "set up cgroups");
+    must(children_init(&agent->children, &agent->loop, &agent->cgroups), "watch for children");
+    agent->streams.link = &agent->link;
+    agent->commands = (struct commands){.system = system, .children = &agent->children};
+    agent->shells = (struct shells){.system = system, .children = &agent->children};
+    must(link_open(&agent->link, &agent->loop, &handlers, system->vsock), "open the channel");
+    for (;;)
+        loop_turn(&agent->loop, link_work(&agent->link));
+}

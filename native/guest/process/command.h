@@ -1,0 +1,29 @@
+/*
+ * The commands that the host has started. One outlives its streams, and if it ends with none
+ * attached, its outcome waits for a later attach. Main thread.
+ */
+#pragma once
+
+#include "channel/stream.h"
+#include "process/child.h"
+#include "system/system.h"
+
+/* How long a killed tree may take to go. A process in an uninterruptible sleep never does. */
+enum { KILL_PATIENCE_MS = 20000 };
+
+struct commands {
+    const struct system *system;
+    struct children *children;
+    struct command *list; /* Newest first. */
+    unsigned unclaimed;   /* How many have ended with nobody attached. */
+};
+
+void command_run(struct commands *all, struct stream *stream, struct reader *request);
+/* With a signal in the request, sends that and does not attach. */
+void command_attach(struct commands *all, struct stream *stream, struct reader *request);
+
+/* Appends one record for each command. */
+void commands_describe(const struct commands *all, struct buffer *records);
+
+/* For a new epoch, in which whoever was writing to them is gone. */
+void commands_close_input(struct commands *all);

@@ -1,0 +1,30 @@
+/* What a new child does between clone and exec. */
+#pragma once
+
+#include "base/buffer.h"
+#include "protocol.h"
+
+/* Its texts point into the request that it was read from. */
+struct launch {
+    const char *user, *cwd;
+    const char **argv, **env; /* Owned. `env` has spare slots for what the account adds. */
+    size_t env_count;
+    const char *const *fallback; /* Run in place of a program that is not there; may be NULL. */
+    int stdio[3];
+    bool terminal;
+};
+
+/* Written to the report pipe by a child that could not start its program. */
+struct launch_failure {
+    int error;
+    enum step step;
+};
+
+enum { LAUNCH_FAILED = 127 };
+
+/* Main thread. Call launch_free whatever it returns. */
+int launch_read(struct launch *launch, struct reader *request);
+void launch_free(struct launch *launch);
+
+/* In the child. Everything that can wait for the disk happens here, and not in the agent. */
+_Noreturn void launch_become(const struct launch *launch, int report);

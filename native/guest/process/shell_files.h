@@ -1,0 +1,16 @@
+/* The script and the two FIFOs of a shell's current call, in a folder of its own. Main thread. */
+#pragma once
+
+#include <stdint.h>
+
+struct shell_folder {
+    char path[64];
+};
+
+void shell_folder_name(struct shell_folder *folder, uint64_t serial);
+
+/* Makes all three anew, and gives the reading ends of the FIFOs, which the caller owns. */
+int shell_folder_fill(const struct shell_folder *folder, const char *preamble, const char *script,
+                      int outputs[2]);
+
+void shell_folder_remove(const struct shell_folder *folder);

@@ -1,0 +1,89 @@
+/* The numbers that the agent and src/guest/protocol.ts agree on. docs/guest.md has the layouts. */
+#pragma once
+
+enum {
+    PROTOCOL_VERSION = 1,
+    VSOCK_PORT = 1024,
+    /* The most payload in a frame from the host: room for a command line of ARG_MAX. */
+    MAX_REQUEST = 2 << 20,
+    /* The most payload in a frame to the host. */
+    MAX_CHUNK = 64 << 10,
+    /* What each lane of a stream may have in flight. */
+    STREAM_WINDOW = 512 << 10,
+    /* Charged for each data frame to the host, so that a window also bounds their number. */
+    FRAME_COST = 64,
+    MAX_RECORD = 1 << 20,
+};
+
+enum frame_type {
+    FRAME_ACK = 1,
+    FRAME_PING,
+    FRAME_CLOCK,
+    FRAME_OPEN,
+    FRAME_STARTED,
+    FRAME_DATA,
+    FRAME_END,
+    FRAME_CREDIT,
+    FRAME_CONTROL,
+    FRAME_CLOSE,
+};
+
+/* What an OPEN frame asks for. From OP_READ on, each runs as a job. */
+enum op {
+    OP_RUN = 1,
+    OP_ATTACH,
+    OP_PROCESSES,
+    OP_SHELL_RUN,
+    OP_SHELL_CLOSE,
+    OP_CONNECT,
+    OP_READ = 32,
+    OP_WRITE,
+    OP_STAT,
+    OP_LIST,
+    OP_MKDIR,
+    OP_REMOVE,
+    OP_RENAME,
+    OP_WATCH,
+    OP_APPLY_TREE,
+    OP_READ_TREE,
+    OP_MOUNT_ROOT,
+    OP_FLUSH,
+    OP_MOUNT_DRIVE,
+    OP_GROW_ROOT,
+    OP_NETWORK,
+    OP_RESET_CONNECTIONS,
+    OP_USAGE,
+};
+
+enum control { CONTROL_SIGNAL = 1, CONTROL_RESIZE, CONTROL_DETACH };
+
+enum run_flag { RUN_STDIN = 1, RUN_PTY = 2, RUN_ANNOUNCE = 4 };
+
+enum exit_flag { EXIT_TIMED_OUT = 1, EXIT_OOM_KILLED = 2 };
+
+/* Which part of a request an errno is about. */
+enum step { STEP_OTHER, STEP_USER, STEP_CWD, STEP_PROGRAM };
+
+enum record_kind { RECORD_RESULT, RECORD_ITEM, RECORD_DATA, RECORD_END };
+
+enum entry_type {
+    ENTRY_FILE,
+    ENTRY_DIRECTORY,
+    ENTRY_SYMLINK,
+    ENTRY_FIFO,
+    ENTRY_CHAR,
+    ENTRY_BLOCK,
+    ENTRY_HARDLINK,
+    ENTRY_WHITEOUT,
+    ENTRY_OPAQUE,
+};
+
+enum change {
+    CHANGE_READY,
+    CHANGE_CREATE,
+    CHANGE_WRITE,
+    CHANGE_REMOVE,
+    CHANGE_RENAME,
+    CHANGE_CHMOD,
+    CHANGE_OVERFLOW,
+};

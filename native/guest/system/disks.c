@@ -1,0 +1,168 @@
+#include "system/disks.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/mount.h>
+#include <sys/stat.h>
+#include <sys/statfs.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <linux/magic.h>
+
+#include "base/util.h"
+#include "jobs/paths.h"
+
+/* From linux/fs.h and linux/mount.h, which clash with sys/mount.h, and from ext4's own header. */
+#define FREEZE ((int)_IOWR('X', 119, int))
+#define THAW ((int)_IOWR('X', 120, int))
+#define RESIZE_EXT4 ((int)_IOW('f', 16, uint64_t))
+enum { TREE_CLONE = 1, MOVE_FROM_FD = 4 };
+
+/*
+ * Deleted files give their space back. Reading a file writes nothing, and no thread fills unused
+ * inode tables with zeros or reads ahead every block bitmap, all of which a layer would pay for.
+ */
+#define EXT4_OPTIONS "discard,noinit_itable,no_prefetch_block_bitmaps"
+
+/* A bind mount that does not follow a link at `to`. */
+static int bind_over(const char *from, const char *to) {
+    int tree = checked(syscall(SYS_open_tree, AT_FDCWD, from, TREE_CLONE | O_CLOEXEC));
+    if (tree < 0)
+        return tree;
+    int error = checked(syscall(SYS_move_mount, tree, "", AT_FDCWD, to, MOVE_FROM_FD));
+    close(tree);
+    return error;
+}
+
+/* As switch_root does. After a plain chroot the kernel would refuse user namespaces. */
+static int enter_root(void) {
+    mkdir("/root", 0755);
+    if (mount("/dev/vda", "/root", "ext4", MS_NOATIME, EXT4_OPTIONS) < 0 || chdir("/root") < 0 ||
+        mount(".", "/", NULL, MS_MOVE, NULL) < 0 || chroot(".") < 0 || chdir("/") < 0)
+        return -errno;
+    return 0;
+}
+
+static int make_mount_point(struct job *job, const char *path) {
+    job_blame(job, path);
+    int dir = open_folder(AT_FDCWD, path, true);
+    if (dir == -ENOTDIR && !unlink(path))
+        dir = open_folder(AT_FDCWD, path, true);
+    return dir < 0 ? dir : checked(close(dir));
+}
+
+/* Over the image's own file or link, which stays as it is on the disk. */
+static void cover_in_etc(const char *name) {
+    char from[64], to[64];
+    snprintf(from, sizeof from, AGENT_DIR "/%s", name);
+    snprintf(to, sizeof to, "/etc/%s", name);
+    mknod(to, S_IFREG | 0644, 0);
+    bind_over(from, to);
+}
+
+static int furnish(struct job *job) {
+    static const struct {
+        const char *type, *path, *options;
+    } mounts[] = {
+        {"proc", "/proc", NULL},
+        {"sysfs", "/sys", NULL},
+        {"cgroup2", "/sys/fs/cgroup", NULL},
+        {"devtmpfs", "/dev", NULL},
+        {"tmpfs", "/dev/shm", "mode=1777"},
+        {"devpts", "/dev/pts", "gid=5,mode=620,ptmxmode=666"},
+    };
+    for (size_t i = 0; i < COUNT(mounts); i++) {
+        int error = make_mount_point(job, mounts[i].path);
+        if (error)
+            return error;
+        if (mount(mounts[i].type, mounts[i].path, mounts[i].type, MS_NOSUID, mounts[i].options) < 0)
+            return -errno;
+    }
+    if (mkdir("/tmp", 0755) == 0)
+        chmod("/tmp", 01777);
+    mkdir("/etc", 0755);
+    cover_in_etc("hosts");
+    cover_in_etc("hostname");
+    cover_in_etc("resolv.conf");
+    return 0;
+}
+
+int disks_mount_root(struct job *job) {
+    bool bare = get_u32(&job->request);
+    struct statfs root, proc;
+    if (statfs("/", &root) < 0)
+        return -errno;
+    int error = root.f_type == EXT4_SUPER_MAGIC ? 0 : enter_root();
+    if (error || bare || (!statfs("/proc", &proc) && proc.f_type == PROC_SUPER_MAGIC))
+        return error;
+    return furnish(job);
+}
+
+int disks_mount_drive(struct job *job) {
+    uint32_t disk = get_u32(&job->request) + 1;
+    const char *at = get_text(&job->request);
+    bool writable = get_u32(&job->request);
+    char device[16] = "/dev/vd", *letter = device + strlen(device);
+    if (disk >= 26)
+        *letter++ = (char)('a' + disk / 26 - 1);
+    *letter = (char)('a' + disk % 26);
+    /* The slot was empty when the kernel looked for partitions, and may be cached so. */
+    int fd = checked(open(device, O_RDONLY | O_CLOEXEC));
+    if (fd < 0)
+        return fd;
+    ioctl(fd, BLKFLSBUF, 0);
+    close(fd);
+    int dir = open_folder(AT_FDCWD, at, true);
+    if (dir < 0)
+        return dir;
+    close(dir);
+    return checked(writable ? mount(device, at, "ext4", MS_NOATIME, EXT4_OPTIONS)
+                            : mount(device, at, "ext4", MS_RDONLY, "no_prefetch_block_bitmaps"));
+}
+
+int disks_flush(struct job *job) {
+    (void)job;
+    int root = checked(open("/", O_RDONLY | O_CLOEXEC));
+    if (root < 0)
+        return root;
+    sync();
+    /* A freeze also waits for writers, and brings the superblock's counts up to date. */
+    int error = checked(syncfs(root));
+    if (!error && !(error = checked(ioctl(root, FREEZE, 0))))
+        error = checked(ioctl(root, THAW, 0));
+    close(root);
+    return error;
+}
+
+int disks_grow_root(struct job *job) {
+    uint64_t bytes = get_u64(&job->request);
+    struct statfs status;
+    if (statfs("/", &status) < 0)
+        return -errno;
+    int root = checked(open("/", O_RDONLY | O_CLOEXEC));
+    if (root < 0)
+        return root;
+    uint64_t blocks = bytes / status.f_bsize;
+    int error = checked(ioctl(root, RESIZE_EXT4, &blocks));
+    close(root);
+    return error;
+}
+
+int disks_usage(struct job *job) {
+    char memory[256];
+    struct statfs disk;
+    int count = read_text(job->system->proc, "meminfo", memory, sizeof memory);
+    if (count < 0 || (count = checked(statfs("/", &disk))) < 0)
+        return count;
+    uint64_t total = number_after(memory, "MemTotal:");
+    size_t record = record_begin(&job->out, RECORD_ITEM);
+    put_u64(&job->out, (total - number_after(memory, "MemAvailable:")) * 1024);
+    put_u64(&job->out, total * 1024);
+    put_u64(&job->out, (disk.f_blocks - disk.f_bfree) * disk.f_bsize);
+    put_u64(&job->out, disk.f_blocks * disk.f_bsize);
+    record_end(&job->out, record);
+    return 0;
+}

@@ -1,0 +1,12 @@
+/* The guest's network card and its connections. These block, so jobs and start-up call them. */
+#pragma once
+
+#include "jobs/job.h"
+
+int network_set_link(const char *name, bool up);
+
+/* Gives eth0 its addresses, routes and name servers, or takes it down. Safe to repeat. */
+int network_configure(struct job *job);
+
+/* Aborts each TCP connection whose peer is outside the guest. */
+int network_reset_connections(struct job *job);

@@ -1,0 +1,21 @@
+/*
+ * What the agent holds of the machine. The descriptors lead to mounts in the initramfs, which the
+ * root file system later hides, so nothing that a command unmounts takes them away. They never
+ * change after system_start, and any thread may use them.
+ */
+#pragma once
+
+#include <stdbool.h>
+
+/* The agent's files in the guest. /dev is in memory, so they never reach a disk layer. */
+#define AGENT_DIR "/dev/.agentenv"
+
+struct system {
+    int dev, pts, proc, cgroup; /* Folders. */
+    int null, random;
+    int hosts, hostname, resolver; /* What is mounted over their namesakes in /etc. */
+    bool vsock;
+};
+
+/* Mounts the kernel's file systems and loads the drivers. A failure is fatal. */
+void system_start(struct system *system);
