@@ -10,8 +10,6 @@ enum {
     MAX_CHUNK = 64 << 10,
     /* What each lane of a stream may have in flight. */
     STREAM_WINDOW = 512 << 10,
-    /* Charged for each data frame to the host, so that a window also bounds their number. */
-    FRAME_COST = 64,
     MAX_RECORD = 1 << 20,
 };
 

@@ -1,24 +1,3 @@
-/** Who owns an entry, and what else its inode records. */
-export interface TreeAttributes {
-  /** Permission bits, with setuid, setgid and sticky. */
-  mode: number;
-  uid: number;
-  gid: number;
-  mtimeNs: bigint;
-  xattrs: [name: Buffer, value: Buffer][];
-}
-
-/** One step of a tree: the one path for image layers, COPY and uploads. Names are bytes. */
-export type TreeEntry = { path: Buffer } & (
-  | (TreeAttributes &
-      (
-        | { type: "file"; size: number; body: AsyncIterable<Uint8Array> }
-        | { type: "directory" }
-        | { type: "symlink"; target: Buffer }
-        | { type: "fifo" }
-        | { type: "char" | "block"; major: number; minor: number }
-      ))
-  | { type: "hardlink"; target: Buffer }
-  | { type: "whiteout" }
-  | { type: "opaque" }
-);
+export { applyTree } from "./files/apply-tree.js";
+export { readTree } from "./files/read-tree.js";
+export type { TreeAttributes, TreeEntry } from "./files/tree-entry.js";

@@ -74,14 +74,14 @@ void streams_cancel(struct streams *all) {
 }
 
 size_t stream_room(const struct stream *stream, int lane) {
-    int64_t credit = stream->credit[lane] - FRAME_COST;
+    int64_t credit = stream->credit[lane];
     if (credit <= 0 || link_congested(stream->all->link))
         return 0;
     return smaller((size_t)credit, MAX_CHUNK);
 }
 
 void stream_write(struct stream *stream, int lane, const void *data, size_t size) {
-    stream->credit[lane] -= (int64_t)size + FRAME_COST;
+    stream->credit[lane] -= (int64_t)size;
     link_send(stream->all->link, FRAME_DATA, (uint8_t)lane, stream->id, data, size);
 }
 

@@ -277,6 +277,13 @@ void shell_run(struct shells *all, struct stream *stream, struct reader *request
     static const struct stream_ops ops = {on_changed, on_control, on_cancelled};
     const char *name = get_text(request);
     struct shell *shell = find(all, name);
+    /* An empty script does not wait its turn, so attaching to a busy shell returns at once. */
+    struct reader rest = *request;
+    get_u64(&rest);
+    if (shell && shell->child.pid && shell->calls && !*get_text(&rest)) {
+        stream_close(stream, &(struct outcome){0}, sizeof(struct outcome));
+        return;
+    }
     if (!shell) {
         shell = allocate(sizeof *shell);
         *shell = (struct shell){

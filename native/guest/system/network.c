@@ -16,12 +16,15 @@
 
 #define CARD "eth0"
 
-int network_set_link(const char *name, bool up) {
+int network_set_link(const char *name, bool up, int mtu) {
     int fd = checked(socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0));
     if (fd < 0)
         return fd;
-    struct ifreq request = {0};
+    struct ifreq request = {.ifr_mtu = mtu};
     memcpy(request.ifr_name, name, strlen(name) + 1);
+    /* A card that refuses this size still works with its own. */
+    if (mtu)
+        ioctl(fd, SIOCSIFMTU, &request);
     int error = checked(ioctl(fd, SIOCGIFFLAGS, &request));
     request.ifr_flags = (short)(up ? request.ifr_flags | IFF_UP : request.ifr_flags & ~IFF_UP);
     if (!error)
@@ -104,12 +107,13 @@ static int configure_family(int fd, uint32_t card, uint8_t family, struct reader
 
 int network_configure(struct job *job) {
     bool up = get_u32(&job->request);
+    int mtu = (int)get_u32(&job->request);
     size_t size;
     const char *resolver = get_bytes(&job->request, &size);
     if (pwrite(job->system->resolver, resolver, size, 0) < 0 ||
         ftruncate(job->system->resolver, (off_t)size) < 0)
         return -errno;
-    int error = network_set_link(CARD, up);
+    int error = network_set_link(CARD, up, mtu);
     if (error || !up)
         return error;
     int fd = checked(socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_ROUTE));

@@ -3,7 +3,8 @@
 
 #include "jobs/job.h"
 
-int network_set_link(const char *name, bool up);
+/* An `mtu` of 0 leaves it as it is. */
+int network_set_link(const char *name, bool up, int mtu);
 
 /* Gives eth0 its addresses, routes and name servers, or takes it down. Safe to repeat. */
 int network_configure(struct job *job);

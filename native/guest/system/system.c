@@ -102,7 +102,7 @@ void system_start(struct system *system) {
     fill_dev(system);
     load_modules(system->vsock);
     tune(system);
-    int error = network_set_link("lo", true);
+    int error = network_set_link("lo", true, 0);
     if (error)
         die("bring loopback up", error);
 }

@@ -1,0 +1,176 @@
+import { constants } from "node:buffer";
+import { Readable } from "node:stream";
+import { z } from "zod";
+import { ignore } from "../../common/async.js";
+import { AgentEnvError, messageOf } from "../../common/errors.js";
+import { parseArgument, parseOptions } from "../../common/validate.js";
+import { openFile, readFile, writeFile } from "../../guest/files/contents.js";
+import { download } from "../../guest/files/download.js";
+import * as entries from "../../guest/files/entries.js";
+import type { FileInfo } from "../../guest/files/entries.js";
+import { upload } from "../../guest/files/upload.js";
+import { watch } from "../../guest/files/watch.js";
+import { attempt, type R } from "../result.js";
+import { fileSchemas as schemas } from "./file-options.js";
+import type * as o from "./file-options.js";
+import { pathSchema, type GuestSource } from "./schemas.js";
+import { FileWatcher } from "./watcher.js";
+
+type Piece = string | Uint8Array;
+
+const pieceSchema = z.union([z.string(), z.instanceof(Uint8Array)], {
+  error: "expected a string or bytes",
+});
+const dataSchema = z.custom<Piece | AsyncIterable<unknown>>(
+  (data) => pieceSchema.safeParse(data).success || Symbol.asyncIterator in Object(data),
+  "expected a string, bytes or a readable stream",
+);
+
+function pathOf(path: unknown, what = "path"): string {
+  return parseArgument(pathSchema, path, what);
+}
+
+/** A caller's stream, whose failures are the caller's. */
+async function* piecesOf(source: AsyncIterable<unknown>): AsyncGenerator<Piece> {
+  try {
+    for await (const piece of source) yield parseArgument(pieceSchema, piece, "piece of data");
+  } catch (cause) {
+    if (cause instanceof AgentEnvError) throw cause;
+    const message = `The stream to be written failed: ${messageOf(cause)}`;
+    throw new AgentEnvError("callback_failed", message, { cause });
+  }
+}
+
+/** The guest's files. Relative paths start at the image's working folder. */
+export class Files {
+  readonly #guest: GuestSource;
+
+  /** @internal */
+  constructor(guest: GuestSource) {
+    this.#guest = guest;
+  }
+
+  /** Refuses what is not a regular file. */
+  read(path: string, options?: o.ReadOptions): R<Uint8Array> {
+    return attempt(async () => {
+      const args = [pathOf(path), parseOptions(schemas.read, options, "files.read")] as const;
+      return readFile(this.#guest(), ...args);
+    });
+  }
+
+  /** As lossy UTF-8. */
+  readText(path: string, options?: o.ReadOptions): R<string> {
+    return attempt(async () => {
+      const [file, given] = [pathOf(path), parseOptions(schemas.read, options, "files.readText")];
+      given.maxBytes &&= Math.min(given.maxBytes, constants.MAX_STRING_LENGTH);
+      return (await readFile(this.#guest(), file, given)).toString();
+    });
+  }
+
+  /** A file of any size, read as fast as the stream is. Destroy a stream that is not read out. */
+  stream(path: string, options?: o.StreamOptions): R<Readable> {
+    return attempt(async () => {
+      const args = [pathOf(path), parseOptions(schemas.stream, options, "files.stream")] as const;
+      const file = await openFile(this.#guest(), ...args);
+      const stream: Readable = new Readable({
+        read: () =>
+          void file.next().then(
+            (data) => process.nextTick(() => stream.push(data)),
+            (error: Error) => stream.destroy(error),
+          ),
+        destroy: (error, done) => {
+          file[Symbol.dispose]();
+          done(error);
+        },
+      });
+      return stream.on("error", ignore);
+    });
+  }
+
+  /** Makes the parent folders. A write that fails or is aborted in transit changes nothing. */
+  write(
+    path: string,
+    data: string | Uint8Array | Readable | AsyncIterable<string | Uint8Array>,
+    options?: o.WriteOptions,
+  ): R<void> {
+    return attempt(async () => {
+      const [file, given] = [pathOf(path), parseOptions(schemas.write, options, "files.write")];
+      const source = parseArgument(dataSchema, data, "data");
+      if (typeof source === "string" || source instanceof Uint8Array) {
+        return writeFile(this.#guest(), file, source, given);
+      }
+      try {
+        await writeFile(this.#guest(), file, piecesOf(source), given);
+      } catch (thrown) {
+        if (source instanceof Readable) source.on("error", ignore).destroy();
+        throw thrown;
+      }
+    });
+  }
+
+  stat(path: string, options?: o.StatOptions): R<FileInfo> {
+    return attempt(() => {
+      const args = [pathOf(path), parseOptions(schemas.stat, options, "files.stat")] as const;
+      return entries.stat(this.#guest(), ...args);
+    });
+  }
+
+  /** What a folder holds, sorted by path. */
+  list(path: string, options?: o.ListOptions): R<FileInfo[]> {
+    return attempt(() => {
+      const args = [pathOf(path), parseOptions(schemas.list, options, "files.list")] as const;
+      return entries.list(this.#guest(), ...args);
+    });
+  }
+
+  /** As `mkdir -p`. */
+  mkdir(path: string, options?: o.MkdirOptions): R<void> {
+    return attempt(() => {
+      const args = [pathOf(path), parseOptions(schemas.mkdir, options, "files.mkdir")] as const;
+      return entries.mkdir(this.#guest(), ...args);
+    });
+  }
+
+  /** As `rm -r`. A link is removed, never followed. */
+  remove(path: string, options?: o.RemoveOptions): R<void> {
+    return attempt(() => {
+      const args = [pathOf(path), parseOptions(schemas.remove, options, "files.remove")] as const;
+      return entries.remove(this.#guest(), ...args);
+    });
+  }
+
+  /** Makes the parent folders of `to`, and replaces a file there. */
+  rename(from: string, to: string, options?: o.FileOptions): R<void> {
+    return attempt(() => {
+      const paths = [pathOf(from, "from"), pathOf(to, "to")] as const;
+      const given = parseOptions(schemas.rename, options, "files.rename");
+      return entries.rename(this.#guest(), ...paths, given);
+    });
+  }
+
+  /** Watches a file or a folder. No change after this resolves is missed. */
+  watch(path: string, options?: o.WatchOptions): R<FileWatcher> {
+    return attempt(async () => {
+      const args = [pathOf(path), parseOptions(schemas.watch, options, "files.watch")] as const;
+      return new FileWatcher(await watch(this.#guest(), ...args));
+    });
+  }
+
+  /** Copies a file or a tree so that it becomes `guestPath`, merging with a folder there. */
+  upload(hostPath: string, guestPath: string, options?: o.TransferOptions): R<void> {
+    return attempt(() => {
+      const paths = [pathOf(hostPath, "hostPath"), pathOf(guestPath, "guestPath")] as const;
+      const given = parseOptions(schemas.upload, options, "files.upload");
+      return upload(this.#guest(), ...paths, given);
+    });
+  }
+
+  /** Copies a file or a tree so that it becomes `hostPath`. Nothing outside that is written. */
+  download(guestPath: string, hostPath: string, options?: o.ReadOptions): R<void> {
+    return attempt(() => {
+      const paths = [pathOf(guestPath, "guestPath"), pathOf(hostPath, "hostPath")] as const;
+      const given = parseOptions(schemas.download, options, "files.download");
+      return download(this.#guest(), ...paths, given);
+    });
+  }
+}

@@ -1,0 +1,59 @@
+import { constants } from "node:os";
+import { z } from "zod";
+import { MiB } from "../../common/units.js";
+import { callback, durationSchema, envSchema, parseArgument } from "../../common/validate.js";
+import { signalSchema, text } from "../../common/validate.js";
+import type { Guest } from "../../guest/guest.js";
+
+/** Gives the guest of the moment, or throws why the sandbox is not running. */
+export type GuestSource = () => Guest;
+
+export const pathSchema = text.min(1).max(65_536);
+export const nameSchema = text.min(1).max(256);
+export const byteCountSchema = z.int().nonnegative();
+export const portSchema = z.int().min(1).max(65_535);
+export const sizeSchema = z.strictObject({
+  cols: z.int().min(1).max(65_535),
+  rows: z.int().min(1).max(65_535),
+});
+
+export const launchFields = {
+  cwd: pathSchema.optional(),
+  env: envSchema.optional(),
+  user: nameSchema.optional(),
+  signal: signalSchema,
+};
+
+export const collectFields = {
+  timeoutMs: durationSchema.optional(),
+  // Two of them must fit in strings, and in the JSON of an error.
+  maxOutputBytes: byteCountSchema.max(256 * MiB).optional(),
+  check: z.boolean().optional(),
+  onStdout: callback<(text: string) => unknown>().optional(),
+  onStderr: callback<(text: string) => unknown>().optional(),
+  signal: signalSchema,
+};
+
+export const signalOnlySchema = z.strictObject({ signal: signalSchema });
+
+const commandSchema = z.union([text, z.array(text).min(1)], {
+  error: "expected a string or an array of strings",
+});
+
+export function parseCommand(command: unknown): string | string[] {
+  return parseArgument(commandSchema, command, "command");
+}
+
+const signalNumberSchema = z.union(
+  [
+    z.int().min(1).max(64),
+    z
+      .enum(Object.keys(constants.signals) as NodeJS.Signals[])
+      .transform((name) => constants.signals[name]),
+  ],
+  { error: "expected the name or the number of a signal" },
+);
+
+export function parseSignal(signal: unknown): number {
+  return parseArgument(signalNumberSchema, signal ?? "SIGKILL", "signal");
+}

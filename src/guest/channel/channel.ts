@@ -1,0 +1,128 @@
+import type { Duplex } from "node:stream";
+import { ignore } from "../../common/async.js";
+import { AgentEnvError } from "../../common/errors.js";
+import { MiB } from "../../common/units.js";
+import { Call, type CallHandlers } from "./call.js";
+import { Writer } from "./fields.js";
+import type { Frame } from "./frames.js";
+import { Link } from "./link.js";
+import { FrameType, MAX_REQUEST } from "./protocol.js";
+
+/** Patience is counted in ticks, so a blocked event loop does not make the agent look silent. */
+const TICKS = 60;
+const PING_AT_TICK = 5;
+const LOST_AT_TICK = 10;
+
+export interface ChannelOptions {
+  /** Called at most once, after every call has failed with the same error. */
+  onFault(error: AgentEnvError): void;
+  /** How long the agent may say nothing while a call waits. A minute unless given. */
+  silenceMs?: number;
+}
+
+/** The calls of one epoch, and the watch over an agent that owes them an answer. */
+export class Channel {
+  readonly #options: ChannelOptions;
+  readonly #calls = new Map<number, Call>();
+  readonly #link = new Link({
+    frame: (frame: Frame) => this.#calls.get(frame.stream)?.receive(frame),
+    fault: (error) => this.fault(error),
+    lost: () => this.#watch(true),
+  });
+  #lastId = 0;
+  #error: AgentEnvError | null = null;
+  #watchdog: NodeJS.Timeout | undefined;
+  readonly #closers = new Set<() => void>();
+
+  constructor(options: ChannelOptions) {
+    this.#options = options;
+  }
+
+  async greet(stream: Duplex, id: string): Promise<void> {
+    if (this.#error) {
+      stream.on("error", ignore).destroy();
+      throw this.#error;
+    }
+    this.#unwatch();
+    await this.#link.connect(stream, id);
+    if (this.#calls.size > 0 && !this.#watchdog) this.#watch(false);
+  }
+
+  detach(): void {
+    this.#unwatch();
+    this.#link.disconnect(new AgentEnvError("interrupted", "The guest's channel was detached"));
+  }
+
+  close(error: AgentEnvError): void {
+    if (this.#error) return;
+    this.#error = error;
+    this.#unwatch();
+    this.#link.close(error);
+    for (const call of this.#calls.values()) call.abandon(error);
+    for (const closer of this.#closers) closer();
+  }
+
+  readonly fault = (error: AgentEnvError): void => {
+    if (this.#error) return;
+    this.close(error);
+    this.#options.onFault(error);
+  };
+
+  /** Runs `closer` when the epoch ends, unless the result is disposed first. */
+  onClose(closer: () => void): Disposable {
+    if (this.#error) queueMicrotask(closer);
+    else this.#closers.add(closer);
+    return { [Symbol.dispose]: () => void this.#closers.delete(closer) };
+  }
+
+  open(op: number, request: Writer, handlers: CallHandlers): Call {
+    if (this.#error) throw this.#error;
+    const payload = new Writer().u32(op).raw(request.toBuffer()).toBuffer();
+    if (payload.length > MAX_REQUEST) {
+      const message = `The arguments take ${payload.length} bytes, over the ${MAX_REQUEST / MiB} MiB limit`;
+      throw new AgentEnvError("too_large", message);
+    }
+    do this.#lastId = (this.#lastId + 1) >>> 0;
+    while (this.#calls.has(this.#lastId));
+    const id = this.#lastId;
+    const call = new Call(
+      {
+        send: (type, data, lane) => this.#link.send(type, id, data, lane),
+        forget: () => this.#calls.delete(id),
+        fault: this.fault,
+      },
+      handlers,
+    );
+    this.#calls.set(id, call);
+    this.#link.send(FrameType.open, id, payload);
+    if (!this.#watchdog && this.#link.connected) this.#watch(false);
+    return call;
+  }
+
+  /** An agent that owes nothing is never pinged, so an idle guest stays asleep. */
+  #watch(lost: boolean): void {
+    this.#unwatch();
+    const { silenceMs = 60_000 } = this.#options;
+    let heard = this.#link.heard;
+    let ticks = 0;
+    this.#watchdog = setInterval(() => {
+      ticks = heard === this.#link.heard ? ticks + 1 : 0;
+      heard = this.#link.heard;
+      if (lost) {
+        if (ticks === LOST_AT_TICK) this.fault(crashed("closed its channel"));
+      } else if (this.#calls.size === 0) this.#unwatch();
+      else if (ticks === PING_AT_TICK) this.#link.send(FrameType.ping);
+      else if (ticks === TICKS) this.fault(crashed(`has not answered for ${silenceMs / 1000} s`));
+    }, silenceMs / TICKS);
+    if (!lost) this.#watchdog.unref();
+  }
+
+  #unwatch(): void {
+    clearInterval(this.#watchdog);
+    this.#watchdog = undefined;
+  }
+}
+
+function crashed(how: string): AgentEnvError {
+  return new AgentEnvError("guest_crashed", `The guest's agent ${how}`);
+}

@@ -1,0 +1,60 @@
+/** The numbers that native/guest/protocol.h also has. docs/guest.md gives the layouts. */
+import { AgentEnvError } from "../../common/errors.js";
+import { KiB, MiB } from "../../common/units.js";
+
+export const PROTOCOL_VERSION = 1;
+export const MAX_REQUEST = 2 * MiB;
+export const MAX_CHUNK = 64 * KiB;
+export const STREAM_WINDOW = 512 * KiB;
+export const MAX_RECORD = MiB;
+
+export const FrameType = {
+  ack: 1,
+  ping: 2,
+  clock: 3,
+  open: 4,
+  started: 5,
+  data: 6,
+  end: 7,
+  credit: 8,
+  control: 9,
+  close: 10,
+} as const;
+
+export const Op = {
+  run: 1,
+  attach: 2,
+  processes: 3,
+  shellRun: 4,
+  shellClose: 5,
+  connect: 6,
+  read: 32,
+  write: 33,
+  stat: 34,
+  list: 35,
+  mkdir: 36,
+  remove: 37,
+  rename: 38,
+  watch: 39,
+  applyTree: 40,
+  readTree: 41,
+  mountRoot: 42,
+  flush: 43,
+  mountDrive: 44,
+  growRoot: 45,
+  network: 46,
+  resetConnections: 47,
+  usage: 48,
+} as const;
+
+export const Control = { signal: 1, resize: 2, detach: 3 } as const;
+export const RunFlag = { stdin: 1, pty: 2, announce: 4 } as const;
+export const ExitFlag = { timedOut: 1, oomKilled: 2 } as const;
+export const WriteFlag = { append: 1, setMode: 2, streamed: 4 } as const;
+export const Step = { other: 0, user: 1, cwd: 2, program: 3 } as const;
+export const RecordKind = { result: 0, item: 1, data: 2, end: 3 } as const;
+
+/** The agent never does this, so something in the guest has tampered with it or its channel. */
+export function protocolError(what: string): AgentEnvError {
+  return new AgentEnvError("guest_crashed", `The guest broke the agent's protocol: ${what}`);
+}

@@ -1,0 +1,94 @@
+/** What a request to start a program says, and what the agent answers. */
+import { constants } from "node:os";
+import type { AgentEnvError } from "../../common/errors.js";
+import type { ExecResult } from "../../common/exec-result.js";
+import type { Failure } from "../channel/call.js";
+import { Writer, type Reader } from "../channel/fields.js";
+import { ExitFlag, RunFlag, Step } from "../channel/protocol.js";
+import { guestError, quoted, unknownUser } from "../failure.js";
+import type { Guest } from "../guest.js";
+
+const DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+/** Past this a listing gives a description in part, so that it fits a record. */
+const LONGEST_LABEL = 128 * 1024;
+
+export type Command = string | readonly string[];
+
+export interface LaunchOptions {
+  cwd?: string | undefined;
+  env?: Record<string, string> | undefined;
+  user?: string | undefined;
+}
+
+export interface RunOptions extends LaunchOptions {
+  timeoutMs?: number | undefined;
+  tag?: string | undefined;
+  pty?: { cols: number; rows: number } | undefined;
+}
+
+export interface Launch {
+  argv: readonly string[];
+  cwd: string;
+  env: Record<string, string>;
+  user: string;
+}
+
+/** How a process ended. */
+export type ProcessExit = Omit<ExecResult, "stdout" | "stderr" | "truncated">;
+
+export function planLaunch(guest: Guest, command: Command, o: RunOptions): Launch {
+  return {
+    argv: typeof command === "string" ? ["/bin/sh", "-c", command] : command,
+    cwd: guest.resolve(o.cwd ?? "").replace(/(?<=.)\/$/, ""),
+    user: o.user ?? guest.defaults.user,
+    env: {
+      PATH: DEFAULT_PATH,
+      ...(o.pty ? { TERM: "xterm-256color" } : {}),
+      ...guest.defaults.env,
+      AGENTENV_SANDBOX_ID: guest.id,
+      ...o.env,
+    },
+  };
+}
+
+export function putLaunch(request: Writer, { argv, cwd, env, user }: Launch): Writer {
+  const variables = Object.entries(env).map(([name, value]) => `${name}=${value}`);
+  return request.bytes(user).bytes(cwd).list(argv).list(variables);
+}
+
+/** What `processes.list` later shows. The agent keeps it without reading it. */
+function labelOf({ argv, cwd, user }: Launch, { env = {}, tag }: RunOptions): string {
+  const brief = { cwd, user: user || "root", tag: tag ?? null };
+  const whole = JSON.stringify({ ...brief, argv, env });
+  if (whole.length <= LONGEST_LABEL) return whole;
+  const start = argv.slice(0, 16).map((argument) => argument.slice(0, 1024));
+  return JSON.stringify({ ...brief, argv: start, env: {} });
+}
+
+export function runRequest(launch: Launch, o: RunOptions, flags: number): Writer {
+  const request = new Writer().u32(flags | (o.pty ? RunFlag.pty : 0));
+  request.u32(o.pty?.cols ?? 0).u32(o.pty?.rows ?? 0);
+  request.u64(Math.ceil(o.timeoutMs ?? 0)).bytes(labelOf(launch, o));
+  return putLaunch(request, launch);
+}
+
+export function launchError({ argv, cwd, user }: Launch, { errno, step }: Failure): AgentEnvError {
+  const doing = `run ${quoted(argv[0] ?? "")}`;
+  if (step === Step.user && errno === constants.errno.ENOENT) return unknownUser(user, doing);
+  return guestError(errno, step === Step.cwd ? `${doing} in the folder ${quoted(cwd)}` : doing);
+}
+
+export function readExit(fields: Reader): ProcessExit {
+  const durationMs = fields.u64() / 1000;
+  const [code, number, flags] = [fields.u32(), fields.u32(), fields.u32()];
+  const timedOut = (flags & ExitFlag.timedOut) !== 0;
+  const name = Object.entries(constants.signals).find(([, each]) => each === number)?.[0];
+  return {
+    // It may have exited well in the instant between the deadline and the kill.
+    exitCode: timedOut && code === 0 ? 128 + constants.signals.SIGKILL : code,
+    signal: number === 0 ? null : (name ?? `SIG${number}`),
+    timedOut,
+    oomKilled: (flags & ExitFlag.oomKilled) !== 0,
+    durationMs,
+  };
+}

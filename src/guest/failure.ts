@@ -1,0 +1,71 @@
+import { constants } from "node:os";
+import { getSystemErrorMap } from "node:util";
+import { AgentEnvError, type ErrorCode } from "../common/errors.js";
+
+/** Linux's number for it, which Node does not list. The agent means "not a regular file". */
+const EBADFD = 77;
+
+const CODES: Partial<Record<string, ErrorCode>> = {
+  ENOENT: "not_found",
+  ENOTDIR: "not_found",
+  ESRCH: "not_found",
+  EEXIST: "already_exists",
+  ENOTEMPTY: "already_exists",
+  EACCES: "permission_denied",
+  EPERM: "permission_denied",
+  EROFS: "permission_denied",
+  ENOSPC: "no_space",
+  EDQUOT: "no_space",
+  EFBIG: "too_large",
+  E2BIG: "too_large",
+  EAGAIN: "capacity",
+  ENOMEM: "capacity",
+  EMFILE: "capacity",
+  ENFILE: "capacity",
+  EISDIR: "invalid_argument",
+  EBADFD: "invalid_argument",
+  EINVAL: "invalid_argument",
+  ELOOP: "invalid_argument",
+  ENAMETOOLONG: "invalid_argument",
+  ENOEXEC: "invalid_argument",
+  EXDEV: "invalid_argument",
+  ECANCELED: "interrupted",
+  ECONNREFUSED: "unavailable",
+  ECONNRESET: "unavailable",
+  ETIMEDOUT: "unavailable",
+  EIO: "corrupt",
+  EBADMSG: "corrupt",
+};
+
+const WORDS: Partial<Record<string, string>> = {
+  EBADFD: "not a regular file",
+  EISDIR: "it is a folder",
+  EAGAIN: "the guest has too many processes",
+  ENOEXEC: "not a program that the guest can run",
+  ENOSPC: "no space is left on the guest's disk",
+};
+
+function nameOf(errno: number): string {
+  if (errno === EBADFD) return "EBADFD";
+  return Object.entries(constants.errno).find(([, n]) => n === errno)?.[0] ?? `errno ${errno}`;
+}
+
+/** Text from the guest or the caller, made short and safe to print. */
+export function quoted(text: string): string {
+  return JSON.stringify(text.length > 300 ? `${text.slice(0, 300)}…` : text);
+}
+
+/** Types an errno from the guest. `doing` completes "Cannot …". */
+export function guestError(errno: number, doing: string): AgentEnvError {
+  const name = nameOf(errno);
+  const words = WORDS[name] ?? getSystemErrorMap().get(-errno)?.[1] ?? "it failed";
+  return new AgentEnvError(CODES[name] ?? "invalid_state", `Cannot ${doing}: ${words} (${name})`, {
+    fault: name === "E2BIG" ? "caller" : "guest",
+    cause: Object.assign(new Error(words), { code: name }),
+  });
+}
+
+export function unknownUser(user: string, doing: string): AgentEnvError {
+  const message = `Cannot ${doing}: the guest has no user or group ${quoted(user)}`;
+  return new AgentEnvError("not_found", message, { fault: "guest" });
+}

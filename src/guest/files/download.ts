@@ -1,0 +1,163 @@
+/**
+ * Writes a tree that an untrusted guest describes. An entry goes only into a folder that this same
+ * download has made or checked, nothing is opened that already exists, and so no link is followed.
+ */
+import { randomBytes } from "node:crypto";
+import * as fs from "node:fs/promises";
+import { dirname, join, posix, resolve } from "node:path";
+import { ignore } from "../../common/async.js";
+import { AgentEnvError, errnoOf, ignoring } from "../../common/errors.js";
+import { harmless } from "../../common/progress.js";
+import { GiB } from "../../common/units.js";
+import { protocolError } from "../channel/protocol.js";
+import { quoted } from "../failure.js";
+import type { Guest } from "../guest.js";
+import { accessOf, type Transfer } from "./access.js";
+import { dataRanges } from "./apply-tree.js";
+import { hostPathError, joinBytes } from "./host-paths.js";
+import { readTree } from "./read-tree.js";
+import type { TreeAttributes, TreeEntry } from "./tree-entry.js";
+
+/** What an entry counts for, so that a limit in bytes also bounds their number. */
+const ENTRY_COST = 4096;
+const SLASH = 0x2f;
+
+type FileEntry = TreeEntry & { type: "file" };
+
+export interface DownloadRequest extends Transfer {
+  maxBytes?: number | undefined;
+}
+
+function timeOf({ mtimeNs }: TreeAttributes): number {
+  return Math.min(Math.max(Number(mtimeNs) / 1e9, 0), 2 ** 33);
+}
+
+/** Writes beside `path` and renames, which replaces a link there and does not follow it. */
+async function saveFile(path: Buffer, entry: FileEntry, count: (n: number) => void): Promise<void> {
+  const folder = path.subarray(0, path.lastIndexOf(SLASH) + 1);
+  const partial = Buffer.concat([folder, Buffer.from(`.part-${randomBytes(8).toString("hex")}`)]);
+  const file = await fs.open(partial, "wx", (entry.mode & 0o777) | 0o400);
+  try {
+    let offset = 0;
+    for await (const data of entry.body) {
+      for (const [start, end] of dataRanges(data, offset)) {
+        for (let at = start; at < end; ) {
+          at += (await file.write(data, at, end - at, offset + at)).bytesWritten;
+        }
+      }
+      offset += data.length;
+      count(data.length);
+    }
+    await file.truncate(entry.size);
+    await file.utimes(timeOf(entry), timeOf(entry));
+    await fs.rename(partial, path);
+  } catch (thrown) {
+    await fs.unlink(partial).catch(ignore);
+    throw thrown;
+  } finally {
+    await file.close();
+  }
+}
+
+class TreeWriter {
+  readonly #root: Buffer;
+  readonly #count: (size: number) => void;
+  /** The real folders from the root down to the last one entered. */
+  readonly #open: (TreeAttributes & { path: Buffer })[] = [];
+
+  constructor(root: string, count: (size: number) => void) {
+    this.#root = Buffer.from(root);
+    this.#count = count;
+  }
+
+  async add(entry: TreeEntry): Promise<void> {
+    if (entry.path.length === 0 && entry.type === "directory") return void this.#open.push(entry);
+    const parent = entry.path.subarray(0, Math.max(entry.path.lastIndexOf(SLASH), 0));
+    while (!this.#open.at(-1)?.path.equals(parent)) {
+      if (!(await this.#leave())) throw protocolError("a tree has an entry outside its folders");
+    }
+    const path = joinBytes(this.#root, entry.path);
+    if (entry.type === "file") {
+      await saveFile(path, entry, this.#count);
+    } else if (entry.type === "directory") {
+      if (!(await fs.lstat(path).catch(ignoring("ENOENT")))?.isDirectory()) {
+        await fs.unlink(path).catch(ignoring("ENOENT"));
+        await fs.mkdir(path, (entry.mode & 0o777) | 0o700);
+      }
+      this.#open.push({ ...entry, xattrs: [] });
+    } else if (entry.type === "symlink" || entry.type === "hardlink") {
+      if (entry.type === "hardlink" && !(await this.#isInside(entry.target))) return;
+      await fs.unlink(path).catch(ignoring("ENOENT"));
+      if (entry.type === "symlink") await fs.symlink(entry.target, path);
+      else await fs.link(joinBytes(this.#root, entry.target), path);
+    }
+  }
+
+  async finish(): Promise<void> {
+    while (await this.#leave());
+  }
+
+  async #leave(): Promise<boolean> {
+    const folder = this.#open.pop();
+    if (folder && folder.path.length > 0) {
+      await fs.lutimes(joinBytes(this.#root, folder.path), timeOf(folder), timeOf(folder));
+    }
+    return folder !== undefined;
+  }
+
+  /** Whether `path` exists, which a device would not. Throws if the way there has a link in it. */
+  async #isInside(path: Buffer): Promise<boolean> {
+    for (let end = path.indexOf(SLASH); end >= 0; end = path.indexOf(SLASH, end + 1)) {
+      const stats = await fs.lstat(joinBytes(this.#root, path.subarray(0, end))).catch(ignore);
+      if (!stats?.isDirectory()) throw protocolError("a hard link leads out of its tree");
+    }
+    const stats = await fs.lstat(joinBytes(this.#root, path)).catch(ignoring("ENOENT"));
+    return stats !== undefined && !stats.isDirectory();
+  }
+}
+
+/** Copies a file or a tree so that it becomes `hostPath`. Owners, setuid bits and devices do not come. */
+export async function download(
+  guest: Guest,
+  guestPath: string,
+  hostPath: string,
+  o: DownloadRequest = {},
+): Promise<void> {
+  const { maxBytes = 64 * GiB } = o;
+  const doing = `download ${quoted(guestPath)} to ${quoted(hostPath)}`;
+  const refusal = (code: "too_large" | "invalid_argument", why: string): AgentEnvError =>
+    new AgentEnvError(code, `Cannot ${doing}: ${why}`, { fault: "guest" });
+  let [doneBytes, charged] = [0, -ENTRY_COST];
+  let totalBytes: number | null = null;
+  const count = harmless((size: number) => {
+    doneBytes += size;
+    return o.onProgress?.({ phase: "download", item: guestPath, doneBytes, totalBytes });
+  });
+  const root = resolve(hostPath);
+  const writer = new TreeWriter(root, count);
+  let made: string | undefined;
+  try {
+    for await (const entry of readTree(guest, guestPath, accessOf(guest, doing, o))) {
+      charged += ENTRY_COST + (entry.type === "file" ? entry.size : 0);
+      if (charged > maxBytes) throw refusal("too_large", `it is over maxBytes (${maxBytes})`);
+      if (entry.path.length > 0) {
+        await writer.add(entry);
+      } else if (entry.type === "directory") {
+        if (await fs.mkdir(root, { recursive: true })) made = root;
+        await writer.add(entry);
+      } else if (entry.type === "file") {
+        const path = hostPath.endsWith("/") ? join(root, posix.basename(guestPath)) : root;
+        await fs.mkdir(dirname(path), { recursive: true });
+        totalBytes = entry.size;
+        await saveFile(Buffer.from(path), entry, count);
+      } else {
+        throw refusal("invalid_argument", "not a file or a folder");
+      }
+    }
+    await writer.finish();
+  } catch (thrown) {
+    if (made) await fs.rm(made, { recursive: true, force: true }).catch(ignore);
+    if (errnoOf(thrown) === "ENAMETOOLONG") throw refusal("too_large", "a path in it is too long");
+    throw hostPathError(thrown, doing);
+  }
+}

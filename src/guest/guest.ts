@@ -1,0 +1,127 @@
+import { posix } from "node:path";
+import type { Duplex } from "node:stream";
+import type { AgentEnvError } from "../common/errors.js";
+import { Channel, type ChannelOptions } from "./channel/channel.js";
+import { Writer } from "./channel/fields.js";
+import { Op } from "./channel/protocol.js";
+import { quoted } from "./failure.js";
+import { Job, runJob } from "./job.js";
+
+/** What a command gets unless its call says otherwise: the image's ENV, USER and WORKDIR. */
+export interface CommandDefaults {
+  env: Record<string, string>;
+  user: string;
+  cwd: string;
+}
+
+export interface NetworkConfig {
+  address4: string;
+  prefix4: number;
+  gateway4: string;
+  address6: string;
+  prefix6: number;
+  gateway6: string;
+  dns: readonly string[];
+  mtu?: number;
+}
+
+export interface GuestUsage {
+  memoryUsedBytes: number;
+  memoryTotalBytes: number;
+  diskUsedBytes: number;
+  diskTotalBytes: number;
+}
+
+/** The host's side of one epoch of a guest. A rollback, a resume and each child get a new one. */
+export class Guest {
+  defaults: CommandDefaults;
+  readonly channel: Channel;
+  #id = "";
+
+  constructor(options: ChannelOptions & { defaults: CommandDefaults }) {
+    this.defaults = options.defaults;
+    this.channel = new Channel(options);
+  }
+
+  /** The sandbox's id, from the last greeting. */
+  get id(): string {
+    return this.#id;
+  }
+
+  /**
+   * Takes `stream` as the connection, and resolves when the agent has answered. The first greeting
+   * starts the epoch (clock, random numbers, hostname), and later ones only set the clock. It
+   * rejects if the stream ends first. The caller sets the deadline.
+   */
+  greet(stream: Duplex, identity: { id: string }): Promise<void> {
+    this.#id = identity.id;
+    return this.channel.greet(stream, identity.id);
+  }
+
+  /** Before a capture: destroys the stream. Calls in flight and new ones wait for a greeting. */
+  detach(): void {
+    this.channel.detach();
+  }
+
+  /** Fails every call in flight, and every later one, with `error`. */
+  close(error: AgentEnvError): void {
+    this.channel.close(error);
+  }
+
+  /** A path as the guest should see it. `..` is left to the guest, which knows its links. */
+  resolve(path: string): string {
+    if (posix.isAbsolute(path)) return path;
+    return `${posix.resolve("/", this.defaults.cwd).replace(/\/$/, "")}/${path}`;
+  }
+
+  /** After a boot. A bare root has nothing added to it, and may be mounted in full afterwards. */
+  mountRoot({ bare }: { bare: boolean }): Promise<void> {
+    return this.#run(Op.mountRoot, new Writer().u32(bare), "mount the root disk");
+  }
+
+  /** Afterwards the disks alone hold a complete file system. */
+  flush(): Promise<void> {
+    return this.#run(Op.flush, new Writer(), "flush the guest's disks");
+  }
+
+  /** Slot 0 is /dev/vdb. */
+  mountDrive(slot: number, o: { mountAt: string; writable: boolean }): Promise<void> {
+    const request = new Writer().u32(slot).bytes(o.mountAt).u32(o.writable);
+    return this.#run(Op.mountDrive, request, `mount a drive at ${quoted(o.mountAt)}`);
+  }
+
+  growRoot(bytes: number): Promise<void> {
+    return this.#run(Op.growRoot, new Writer().u64(bytes), "grow the root file system");
+  }
+
+  /** Null takes the link down. */
+  configureNetwork(config: NetworkConfig | null): Promise<void> {
+    const request = new Writer().u32(config !== null).u32(config?.mtu ?? 0);
+    request.bytes(config?.dns.map((server) => `nameserver ${server}\n`).join("") ?? "");
+    if (config) {
+      request.bytes(config.address4).bytes(config.gateway4).u32(config.prefix4);
+      request.bytes(config.address6).bytes(config.gateway6).u32(config.prefix6);
+    }
+    return this.#run(Op.network, request, "configure the guest's network");
+  }
+
+  /** Aborts every TCP connection that leads out of the guest, such as those a child inherits. */
+  resetConnections(): Promise<void> {
+    return this.#run(Op.resetConnections, new Writer(), "reset the guest's connections");
+  }
+
+  async usage(): Promise<GuestUsage> {
+    using job = new Job(this.channel, Op.usage, new Writer(), { doing: "measure the guest" });
+    const fields = await job.only();
+    return {
+      memoryUsedBytes: fields.u64(),
+      memoryTotalBytes: fields.u64(),
+      diskUsedBytes: fields.u64(),
+      diskTotalBytes: fields.u64(),
+    };
+  }
+
+  #run(op: number, request: Writer, doing: string): Promise<void> {
+    return runJob(this.channel, op, request, { doing });
+  }
+}
