@@ -57,6 +57,10 @@ enum control { CONTROL_SIGNAL = 1, CONTROL_RESIZE, CONTROL_DETACH };
 
 enum run_flag { RUN_STDIN = 1, RUN_PTY = 2, RUN_ANNOUNCE = 4 };
 
+enum job_flag { JOB_PRIVILEGED = 1, JOB_USER_OPTIONAL = 2 };
+
+enum write_flag { WRITE_APPEND = 1, WRITE_SET_MODE = 2, WRITE_STREAMED = 4, WRITE_XATTRS = 8 };
+
 enum exit_flag { EXIT_TIMED_OUT = 1, EXIT_OOM_KILLED = 2 };
 
 /* Which part of a request an errno is about. */

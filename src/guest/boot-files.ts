@@ -78,7 +78,10 @@ async function preparedKernel(cache: string, signal?: AbortSignal): Promise<stri
  * The kernel and the initramfs that a template boots, in the home. The kernel is the one that
  * AGENTENV_KERNEL names, or else the distribution's, which is downloaded once for each user.
  */
-export async function bootFiles(home: string, o: { signal?: AbortSignal } = {}): Promise<BootFiles> {
+export async function bootFiles(
+  home: string,
+  o: { signal?: AbortSignal } = {},
+): Promise<BootFiles> {
   const agent = await fs.readFile(nativePath("agent")).catch((cause: unknown) => {
     const message = "The guest agent has not been built. Run `npm run build`";
     throw new AgentEnvError("host_unsupported", message, { cause });

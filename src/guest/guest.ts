@@ -79,9 +79,12 @@ export class Guest {
     return this.#run(Op.mountRoot, new Writer().u32(bare), "mount the root disk");
   }
 
-  /** Afterwards the disks alone hold a complete file system. */
-  flush(): Promise<void> {
-    return this.#run(Op.flush, new Writer(), "flush the guest's disks");
+  /**
+   * Afterwards the disks alone hold a complete file system. A final flush first kills every
+   * process, and leaves the root closed to writes.
+   */
+  flush({ final = false }: { final?: boolean } = {}): Promise<void> {
+    return this.#run(Op.flush, new Writer().u32(final), "flush the guest's disks");
   }
 
   /** Slot 0 is /dev/vdb. */

@@ -5,7 +5,7 @@ import { ByteQueue } from "./channel/byte-queue.js";
 import type { Call, Failure } from "./channel/call.js";
 import type { Channel } from "./channel/channel.js";
 import { Reader, Writer } from "./channel/fields.js";
-import { MAX_CHUNK, MAX_RECORD, RecordKind, Step } from "./channel/protocol.js";
+import { JobFlag, MAX_CHUNK, MAX_RECORD, RecordKind, Step } from "./channel/protocol.js";
 import { guestError, quoted, unknownUser } from "./failure.js";
 
 const RECORD_HEADER = 8;
@@ -18,6 +18,8 @@ export interface JobOptions {
   user?: string;
   /** Keeps root's rights, while what it makes still belongs to `user`. */
   privileged?: boolean;
+  /** Acts as root if the guest has no such user. */
+  userOptional?: boolean;
   signal?: AbortSignal | undefined;
 }
 
@@ -42,7 +44,10 @@ export class Job implements Disposable {
     throwIfAborted(options.signal);
     this.#channel = channel;
     this.#options = options;
-    const whole = new Writer().bytes(options.user ?? "").u32(options.privileged ?? false);
+    const flags =
+      (options.privileged ? JobFlag.privileged : 0) |
+      (options.userOptional ? JobFlag.userOptional : 0);
+    const whole = new Writer().bytes(options.user ?? "").u32(flags);
     this.#call = channel.open(op, whole.raw(request.toBuffer()), {
       data: (lane, data) => {
         if (lane !== 0) return;

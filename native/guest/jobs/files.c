@@ -3,7 +3,9 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/stat.h>
+#include <sys/xattr.h>
 #include <unistd.h>
 
 #include "base/util.h"
@@ -44,11 +46,12 @@ struct names {
 struct describer {
     struct job *job;
     struct names users, groups;
-    struct buffer path;
+    const char *base;
+    struct buffer path, full;
 };
 
-static void describer_init(struct describer *describer, struct job *job) {
-    *describer = (struct describer){.job = job};
+static void describer_init(struct describer *describer, struct job *job, const char *base) {
+    *describer = (struct describer){.job = job, .base = base};
     table_load(&describer->users.table, "/etc/passwd");
     table_load(&describer->groups.table, "/etc/group");
 }
@@ -57,6 +60,7 @@ static void describer_free(struct describer *describer) {
     table_free(&describer->users.table);
     table_free(&describer->groups.table);
     buffer_free(&describer->path);
+    buffer_free(&describer->full);
 }
 
 static void put_owner(struct buffer *out, struct names *names, unsigned id) {
@@ -66,6 +70,26 @@ static void put_owner(struct buffer *out, struct names *names, unsigned id) {
     names->id = id;
     put_u32(out, id);
     put_text(out, names->name);
+}
+
+static void put_user_xattrs(struct buffer *out, struct describer *describer) {
+    path_pop(&describer->full, 0);
+    path_push(&describer->full, describer->base);
+    if (describer->path.size)
+        path_push(&describer->full, path_text(&describer->path));
+    const char *path = path_text(&describer->full);
+    /* ext4 keeps all of a file's attributes in one block. */
+    char names[4096], value[4096];
+    ssize_t size = listxattr(path, names, sizeof names);
+    for (const char *name = names; name < names + size; name += strlen(name) + 1) {
+        ssize_t length = strncmp(name, USER_XATTR, strlen(USER_XATTR)) != 0
+                             ? -1
+                             : getxattr(path, name, value, sizeof value);
+        if (length >= 0 && out->size < MAX_RECORD / 2) {
+            put_text(out, name);
+            put_bytes(out, value, (size_t)length);
+        }
+    }
 }
 
 /* Not inlined, so that its buffer is not part of every level of a deep listing. */
@@ -86,6 +110,8 @@ __attribute__((noinline)) static int describe(struct describer *describer, int d
     put_owner(out, &describer->users, status.st_uid);
     put_owner(out, &describer->groups, status.st_gid);
     put_bytes(out, target, size > 0 ? (size_t)size : 0);
+    if (S_ISREG(status.st_mode) || S_ISDIR(status.st_mode))
+        put_user_xattrs(out, describer);
     record_end(out, record);
     return job_pace(describer->job);
 }
@@ -94,7 +120,7 @@ int files_stat(struct job *job) {
     const char *path = get_text(&job->request);
     int flags = get_u32(&job->request) ? 0 : AT_SYMLINK_NOFOLLOW;
     struct describer describer;
-    describer_init(&describer, job);
+    describer_init(&describer, job, path);
     int error = describe(&describer, AT_FDCWD, path, flags);
     describer_free(&describer);
     return error;
@@ -110,7 +136,8 @@ static int list_folder(struct describer *describer, int dir, const char *name, s
         error = describe(describer, dirfd(listing), entry->d_name, AT_SYMLINK_NOFOLLOW);
         if (!error && levels > 1 && is_folder(listing, entry))
             error = list_folder(describer, dirfd(listing), entry->d_name, levels - 1);
-        /* An entry that has just gone, or a folder that is closed to us, does not spoil the rest. */
+        /* An entry that has just gone, or a folder that is closed to us, does not spoil the rest.
+         */
         if (error == -ENOENT || error == -EACCES)
             error = 0;
         path_pop(&describer->path, parent);
@@ -120,11 +147,12 @@ static int list_folder(struct describer *describer, int dir, const char *name, s
 }
 
 int files_list(struct job *job) {
-    int dir = open_folder(AT_FDCWD, get_text(&job->request), false);
+    const char *path = get_text(&job->request);
+    int dir = open_folder(AT_FDCWD, path, false);
     if (dir < 0)
         return dir;
     struct describer describer;
-    describer_init(&describer, job);
+    describer_init(&describer, job, path);
     int error = list_folder(&describer, dir, ".", smaller(get_u32(&job->request), MAX_DEPTH));
     describer_free(&describer);
     close(dir);

@@ -3,6 +3,8 @@
 
 #include "jobs/job.h"
 
+#define USER_XATTR "user."
+
 int files_read(struct job *job);
 int files_write(struct job *job);
 int files_stat(struct job *job);

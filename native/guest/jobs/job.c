@@ -112,14 +112,14 @@ void job_blame(struct job *job, const char *path) {
     buffer_append(&job->subject, path, strlen(path));
 }
 
-/* For this thread alone. A `privileged` one makes files that are the user's, with root's rights. */
-static int act_as(const char *user, bool privileged) {
+/* For this thread alone. A privileged one makes files that are the user's, with root's rights. */
+static int act_as(const char *user, uint32_t flags) {
     if (account_is_root(user))
         return 0;
     struct account account;
     int error = account_find(user, &account);
     if (error)
-        return privileged ? 0 : error;
+        return flags & JOB_USER_OPTIONAL ? 0 : error;
     struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
     struct __user_cap_data_struct rights[2];
     if (syscall(SYS_capget, &header, rights) < 0 ||
@@ -127,7 +127,7 @@ static int act_as(const char *user, bool privileged) {
         return -errno;
     syscall(SYS_setfsgid, account.gid);
     syscall(SYS_setfsuid, account.uid);
-    if (!privileged && account.uid)
+    if (!(flags & JOB_PRIVILEGED) && account.uid)
         rights[0].effective = rights[1].effective = 0;
     return checked(syscall(SYS_capset, &header, rights));
 }

@@ -56,7 +56,8 @@ static int read_entry(struct reader record, struct entry *entry) {
     return record.failed || entry->type > ENTRY_OPAQUE ? -EPROTO : 0;
 }
 
-/* Adding an entry must not change the time of its folder, unless a merge found that folder there. */
+/* Adding an entry must not change the time of its folder, unless a merge found that folder there.
+ */
 static void leave_parent(struct applier *applier) {
     const struct stat *status = &applier->parent_status;
     if (applier->parent && (!applier->merge || name_set_has(&applier->written, status->st_ino, "")))

@@ -5,21 +5,22 @@
  */
 #include <fcntl.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/sendfile.h>
 #include <sys/stat.h>
+#include <sys/xattr.h>
 #include <unistd.h>
 
 #include "base/util.h"
 #include "jobs/files.h"
 #include "jobs/paths.h"
 
-enum { WRITE_APPEND = 1, WRITE_SET_MODE = 2, WRITE_STREAMED = 4 };
-
 struct target {
     int dir;
     const char *name;
     uint32_t flags;
     mode_t mode;
+    struct reader xattrs;
     bool exists;
 };
 
@@ -29,6 +30,23 @@ static int open_target(const struct target *target) {
     if (fd >= 0 && target->flags & WRITE_APPEND)
         fcntl(fd, F_SETFL, O_APPEND);
     return fd;
+}
+
+static int set_attributes(int fd, const struct target *target) {
+    if (target->flags & WRITE_XATTRS) {
+        char names[4096];
+        ssize_t listed = flistxattr(fd, names, sizeof names);
+        for (const char *name = names; name < names + listed; name += strlen(name) + 1)
+            if (!strncmp(name, USER_XATTR, strlen(USER_XATTR)))
+                fremovexattr(fd, name);
+    }
+    for (struct reader xattrs = target->xattrs; xattrs.size && !xattrs.failed;) {
+        size_t size;
+        const char *name = get_text(&xattrs), *value = get_bytes(&xattrs, &size);
+        if (fsetxattr(fd, name, value, size, 0) < 0)
+            return -errno;
+    }
+    return target->flags & WRITE_SET_MODE ? checked(fchmod(fd, target->mode)) : 0;
 }
 
 /* Fails for lack of space before anything is overwritten. */
@@ -71,8 +89,8 @@ static int fill(struct job *job, const struct target *target, int staged, const 
     /* Files in /proc and /sys take a write but not this. */
     if (!error && target->exists && !(target->flags & WRITE_APPEND))
         (void)!ftruncate(fd, lseek(fd, 0, SEEK_CUR));
-    if (!error && target->flags & WRITE_SET_MODE)
-        error = checked(fchmod(fd, target->mode));
+    if (!error)
+        error = set_attributes(fd, target);
     close(fd);
     if (error && !target->exists)
         unlinkat(target->dir, target->name, 0);
@@ -86,8 +104,8 @@ static int write_streamed(struct job *job, const struct target *target) {
     char self[40];
     snprintf(self, sizeof self, "thread-self/fd/%d", staged);
     int error = job_receive_file(job, staged, false);
-    if (!error && target->flags & WRITE_SET_MODE)
-        error = checked(fchmod(staged, target->mode));
+    if (!error)
+        error = set_attributes(staged, target);
     if (!error && (target->exists || linkat(job->system->proc, self, target->dir, target->name,
                                             AT_SYMLINK_FOLLOW) < 0))
         error = fill(job, target, staged, NULL, lseek(staged, 0, SEEK_CUR));
@@ -101,6 +119,7 @@ int files_write(struct job *job) {
     target.mode = get_u32(&job->request);
     size_t size;
     const char *data = get_bytes(&job->request, &size);
+    target.xattrs = job->request;
     target.dir = open_parent(AT_FDCWD, path, true, &target.name);
     if (target.dir < 0)
         return target.dir;

@@ -35,7 +35,8 @@ void console_init(struct console *console, struct loop *loop, const int fds[3],
                   void (*drained)(struct console *));
 void console_free(struct console *console);
 
-/* Sends the tail first. The caller sets the stream's ops, and passes `changed` on to console_work. */
+/* Sends the tail first. The caller sets the stream's ops, and passes `changed` on to console_work.
+ */
 void console_attach(struct console *console, struct stream *stream);
 void console_detach(struct console *console, struct stream *stream);
 void console_work(struct console *console);

@@ -1,6 +1,8 @@
 #include "system/disks.h"
 
 #include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/ioctl.h>
@@ -123,15 +125,35 @@ int disks_mount_drive(struct job *job) {
                             : mount(device, at, "ext4", MS_RDONLY, "no_prefetch_block_bitmaps"));
 }
 
+static void end_all_processes(const struct system *system) {
+    enum { PATIENCE_MS = 20000 };
+    kill(-1, SIGKILL);
+    struct pollfd events = {
+        .fd = openat(system->cgroup, "agentenv/cgroup.events", O_RDONLY | O_CLOEXEC),
+        .events = POLLPRI};
+    char text[64] = {0};
+    while (pread(events.fd, text, sizeof text - 1, 0) > 0 && number_after(text, "populated"))
+        if (poll(&events, 1, PATIENCE_MS) == 0)
+            break;
+    close_fd(&events.fd);
+}
+
 int disks_flush(struct job *job) {
-    (void)job;
+    bool final = get_u32(&job->request);
+    if (final) {
+        end_all_processes(job->system);
+        sync();
+        /* Without a journal, only this marks the file system as clean. */
+        if (mount(NULL, "/", NULL, MS_REMOUNT | MS_RDONLY, NULL) == 0)
+            return 0;
+    }
     int root = checked(open("/", O_RDONLY | O_CLOEXEC));
     if (root < 0)
         return root;
     sync();
     /* A freeze also waits for writers, and brings the superblock's counts up to date. */
     int error = checked(syncfs(root));
-    if (!error && !(error = checked(ioctl(root, FREEZE, 0))))
+    if (!error && !(error = checked(ioctl(root, FREEZE, 0))) && !final)
         error = checked(ioctl(root, THAW, 0));
     close(root);
     return error;

@@ -33,6 +33,10 @@ int network_set_link(const char *name, bool up, int mtu) {
     return error;
 }
 
+struct addresses {
+    uint8_t v4[4], v6[16];
+};
+
 struct message {
     struct nlmsghdr header;
     char body[240];
@@ -77,10 +81,11 @@ static int exchange(int fd, const struct message *message, struct buffer *items,
     }
 }
 
-static int configure_family(int fd, uint32_t card, uint8_t family, struct reader *request) {
+static int configure_family(int fd, uint32_t card, uint8_t family, struct reader *request,
+                            uint8_t *address) {
     const uint16_t flags = NLM_F_ACK | NLM_F_CREATE | NLM_F_REPLACE;
     size_t size = family == AF_INET ? 4 : 16;
-    uint8_t address[16], gateway[16];
+    uint8_t gateway[16];
     if (inet_pton(family, get_text(request), address) != 1 ||
         inet_pton(family, get_text(request), gateway) != 1)
         return -EINVAL;
@@ -120,33 +125,37 @@ int network_configure(struct job *job) {
     if (fd < 0)
         return fd;
     uint32_t card = if_nametoindex(CARD);
-    error = configure_family(fd, card, AF_INET, &job->request);
+    struct addresses own = {0};
+    error = configure_family(fd, card, AF_INET, &job->request, own.v4);
     /* A guest that has turned IPv6 off still gets IPv4. */
-    if (!error && (error = configure_family(fd, card, AF_INET6, &job->request)) == -EACCES)
+    if (!error && (error = configure_family(fd, card, AF_INET6, &job->request, own.v6)) == -EACCES)
         error = 0;
+    if (!error && pwrite(job->system->addresses, &own, sizeof own, 0) < 0)
+        error = -errno;
     close(fd);
     return error;
 }
 
-static bool stays_inside(const struct inet_diag_msg *connection) {
+/* Connections over loopback, or over bridges that a command has made, have other addresses. */
+static bool uses_card(const struct inet_diag_msg *connection, const struct addresses *card) {
     const struct inet_diag_sockid *id = &connection->id;
-    struct in6_addr peer;
-    memcpy(&peer, id->idiag_dst, sizeof peer);
-    if (!memcmp(id->idiag_src, id->idiag_dst, sizeof peer))
-        return true;
+    struct in6_addr own;
+    memcpy(&own, id->idiag_src, sizeof own);
+    if (!memcmp(id->idiag_src, id->idiag_dst, sizeof own))
+        return false;
     if (connection->idiag_family == AF_INET)
-        return peer.s6_addr[0] == IN_LOOPBACKNET;
-    return IN6_IS_ADDR_LOOPBACK(&peer) ||
-           (IN6_IS_ADDR_V4MAPPED(&peer) && peer.s6_addr[12] == IN_LOOPBACKNET);
+        return !memcmp(&own, card->v4, sizeof card->v4);
+    return IN6_IS_ADDR_V4MAPPED(&own) ? !memcmp(own.s6_addr + 12, card->v4, sizeof card->v4)
+                                      : !memcmp(&own, card->v6, sizeof card->v6);
 }
 
-static int reset_family(int fd, uint8_t family) {
-    struct inet_diag_req_v2 request = {
-        .sdiag_family = family,
-        .sdiag_protocol = IPPROTO_TCP,
-        .idiag_states = 1 << TCP_ESTABLISHED | 1 << TCP_SYN_SENT | 1 << TCP_FIN_WAIT1 |
-                        1 << TCP_FIN_WAIT2 | 1 << TCP_CLOSE_WAIT | 1 << TCP_LAST_ACK |
-                        1 << TCP_CLOSING};
+static int reset_family(int fd, uint8_t family, const struct addresses *card) {
+    struct inet_diag_req_v2 request = {.sdiag_family = family,
+                                       .sdiag_protocol = IPPROTO_TCP,
+                                       .idiag_states = 1 << TCP_ESTABLISHED | 1 << TCP_SYN_SENT |
+                                                       1 << TCP_FIN_WAIT1 | 1 << TCP_FIN_WAIT2 |
+                                                       1 << TCP_CLOSE_WAIT | 1 << TCP_LAST_ACK |
+                                                       1 << TCP_CLOSING};
     struct message message;
     struct buffer found = {0};
     struct inet_diag_msg connection;
@@ -154,7 +163,7 @@ static int reset_family(int fd, uint8_t family) {
     int error = exchange(fd, &message, &found, sizeof connection);
     for (; !error && found.size; buffer_consume(&found, sizeof connection)) {
         memcpy(&connection, buffer_data(&found), sizeof connection);
-        if (stays_inside(&connection))
+        if (!uses_card(&connection, card))
             continue;
         request.id = connection.id;
         begin(&message, SOCK_DESTROY, NLM_F_ACK, &request, sizeof request);
@@ -167,13 +176,15 @@ static int reset_family(int fd, uint8_t family) {
 }
 
 int network_reset_connections(struct job *job) {
-    (void)job;
+    struct addresses card;
+    if (pread(job->system->addresses, &card, sizeof card, 0) != sizeof card)
+        return 0;
     int fd = checked(socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_SOCK_DIAG));
     if (fd < 0)
         return fd;
-    int error = reset_family(fd, AF_INET);
+    int error = reset_family(fd, AF_INET, &card);
     if (!error)
-        error = reset_family(fd, AF_INET6);
+        error = reset_family(fd, AF_INET6, &card);
     close(fd);
     return error;
 }

@@ -9,5 +9,5 @@ int network_set_link(const char *name, bool up, int mtu);
 /* Gives eth0 its addresses, routes and name servers, or takes it down. Safe to repeat. */
 int network_configure(struct job *job);
 
-/* Aborts each TCP connection whose peer is outside the guest. */
+/* Aborts each TCP connection that leaves the guest by its card. */
 int network_reset_connections(struct job *job);

@@ -86,6 +86,7 @@ static void fill_dev(struct system *system) {
     system->hosts = must_open(AGENT_DIR "/hosts", O_RDWR | O_CREAT);
     system->hostname = must_open(AGENT_DIR "/hostname", O_RDWR | O_CREAT);
     system->resolver = must_open(AGENT_DIR "/resolv.conf", O_RDWR | O_CREAT);
+    system->addresses = must_open(AGENT_DIR, O_RDWR | O_TMPFILE);
     dprintf(system->hosts, "127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n");
 }
 

@@ -14,6 +14,7 @@ struct system {
     int dev, pts, proc, cgroup; /* Folders. */
     int null, random;
     int hosts, hostname, resolver; /* What is mounted over their namesakes in /etc. */
+    int addresses;                 /* A file in memory, in which network.c notes the card's own. */
     bool vsock;
 };
 

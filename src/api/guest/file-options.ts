@@ -1,7 +1,7 @@
 import { z } from "zod";
 import type { OnProgress } from "../../common/progress.js";
 import { GiB } from "../../common/units.js";
-import { progressSchema, signalSchema } from "../../common/validate.js";
+import { progressSchema, signalSchema, text } from "../../common/validate.js";
 import { byteCountSchema, nameSchema } from "./schemas.js";
 
 /** What every call on files takes. */
@@ -11,6 +11,8 @@ export interface FileOptions {
    * to the image's user.
    */
   user?: string | undefined;
+  /** Whether it has root's rights, whoever owns what it makes. True unless `user` is given. */
+  privileged?: boolean | undefined;
   signal?: AbortSignal | undefined;
 }
 
@@ -37,6 +39,8 @@ export interface WriteOptions extends TransferOptions {
   append?: boolean | undefined;
   /** Without it a new file gets 0o644 and an old one keeps its own. */
   mode?: number | undefined;
+  /** Replaces the file's `user.*` extended attributes. Each name starts with `user.`. */
+  xattrs?: Readonly<Record<string, string>> | undefined;
 }
 
 /** The options of `files.stat`. */
@@ -75,13 +79,20 @@ export interface WatchOptions extends FileOptions {
 const flag = z.boolean().optional();
 const bytes = byteCountSchema.optional();
 const mode = z.int().min(0).max(0o7777).optional();
-const plain = z.strictObject({ user: nameSchema.optional(), signal: signalSchema });
+const xattrs = z
+  .record(text.regex(/^user\../, "a name must start with user."), z.string())
+  .optional();
+const plain = z.strictObject({
+  user: nameSchema.optional(),
+  privileged: flag,
+  signal: signalSchema,
+});
 const transfer = plain.extend({ onProgress: progressSchema });
 
 export const fileSchemas = {
   read: transfer.extend({ maxBytes: byteCountSchema.max(4 * GiB).optional() }),
   stream: transfer.extend({ offset: bytes, length: bytes }),
-  write: transfer.extend({ append: flag, mode }),
+  write: transfer.extend({ append: flag, mode, xattrs }),
   stat: plain.extend({ followSymlinks: flag }),
   list: plain.extend({ depth: z.union([z.int().min(1), z.literal(Infinity)]).optional() }),
   mkdir: plain.extend({ recursive: flag, mode }),

@@ -8,7 +8,7 @@ import { attach, listProcesses, signalProcess, spawn } from "../../guest/command
 import type { Attachment, ProcessInfo } from "../../guest/commands/process.js";
 import { attempt, type R } from "../result.js";
 import type { CommandOptions } from "./exec.js";
-import { launchFields, nameSchema, parseCommand, parseSignal } from "./schemas.js";
+import { launchFields, parseCommand, parseSignal } from "./schemas.js";
 import { signalOnlySchema, sizeSchema, type GuestSource } from "./schemas.js";
 
 /** The size of a terminal, in characters. */
@@ -34,7 +34,7 @@ const spawnSchema = z.strictObject({
     .union([z.boolean(), sizeSchema])
     .transform((pty) => (pty === true ? { cols: 80, rows: 24 } : pty || undefined))
     .optional(),
-  tag: nameSchema.optional(),
+  tag: z.string().max(8192).optional(),
 });
 
 const pidSchema = z.int().min(1).max(0x7fff_ffff);

@@ -22,7 +22,7 @@ export class FileWatcher implements AsyncIterable<FileEvent>, AsyncDisposable {
   /** Throws the error that `next` would give. Leaving the loop closes the watcher. */
   async *[Symbol.asyncIterator](): AsyncGenerator<FileEvent, void> {
     try {
-      for (let event; (event = await unwrap(this.next())); ) yield event;
+      for (let event; (event = await unwrap(this.next()));) yield event;
     } finally {
       this.#close();
     }

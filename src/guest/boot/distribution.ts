@@ -53,7 +53,8 @@ export async function fetchKernel(scratch: string, signal?: AbortSignal): Promis
   }
   const root = join(scratch, "root");
   for (const name of await readdir(scratch)) {
-    if (name.endsWith(".deb")) await runTool("dpkg-deb", ["-x", name, root], { cwd: scratch, signal });
+    if (name.endsWith(".deb"))
+      await runTool("dpkg-deb", ["-x", name, root], { cwd: scratch, signal });
   }
   const image = (await readdir(join(root, "boot"))).find((name) => name.startsWith("vmlinuz"));
   if (!image) throw new AgentEnvError("host_unsupported", "The kernel package holds no kernel");

@@ -31,6 +31,7 @@ export async function readKernelImage(path: string, signal?: AbortSignal): Promi
     throw new AgentEnvError("invalid_argument", message);
   }
   const banner = elf.indexOf("Linux version ");
-  const release = banner < 0 ? undefined : elf.toString("latin1", banner, banner + 200).split(" ")[2];
+  const release =
+    banner < 0 ? undefined : elf.toString("latin1", banner, banner + 200).split(" ")[2];
   return { elf, release: release ?? "unknown" };
 }

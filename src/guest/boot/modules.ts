@@ -31,7 +31,10 @@ function dependenciesOf(data: Buffer): string[] {
 }
 
 /** The wanted modules under `folder`, each after those it needs. One that is absent is built in. */
-export async function collectModules(folder: string, signal?: AbortSignal): Promise<KernelModule[]> {
+export async function collectModules(
+  folder: string,
+  signal?: AbortSignal,
+): Promise<KernelModule[]> {
   const tree = join(folder, "kernel");
   const unvisited = new Map<string, string>();
   for (const path of (await readdir(tree, { recursive: true }).catch(ignoring("ENOENT"))) ?? []) {

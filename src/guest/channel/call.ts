@@ -54,7 +54,7 @@ export class Call {
 
   /** One at a time. Resolves to false if the call ended before it took everything. */
   async write(data: Uint8Array): Promise<boolean> {
-    for (let at = 0; at < data.length && !this.#over; ) {
+    for (let at = 0; at < data.length && !this.#over;) {
       const size = Math.min(data.length - at, this.#credit, MAX_CHUNK);
       this.#credit -= size;
       if (size > 0) this.#send(FrameType.data, data.subarray(at, (at += size)));

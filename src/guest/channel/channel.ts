@@ -32,7 +32,6 @@ export class Channel {
   #lastId = 0;
   #error: AgentEnvError | null = null;
   #watchdog: NodeJS.Timeout | undefined;
-  readonly #closers = new Set<() => void>();
 
   constructor(options: ChannelOptions) {
     this.#options = options;
@@ -59,7 +58,6 @@ export class Channel {
     this.#unwatch();
     this.#link.close(error);
     for (const call of this.#calls.values()) call.abandon(error);
-    for (const closer of this.#closers) closer();
   }
 
   readonly fault = (error: AgentEnvError): void => {
@@ -67,13 +65,6 @@ export class Channel {
     this.close(error);
     this.#options.onFault(error);
   };
-
-  /** Runs `closer` when the epoch ends, unless the result is disposed first. */
-  onClose(closer: () => void): Disposable {
-    if (this.#error) queueMicrotask(closer);
-    else this.#closers.add(closer);
-    return { [Symbol.dispose]: () => void this.#closers.delete(closer) };
-  }
 
   open(op: number, request: Writer, handlers: CallHandlers): Call {
     if (this.#error) throw this.#error;

@@ -83,7 +83,7 @@ export class FrameParser {
       if (!welcome) return;
       yield welcome;
     }
-    for (let frame; (frame = this.#frame()); ) yield frame;
+    for (let frame; (frame = this.#frame());) yield frame;
   }
 
   #welcome(nonce: Buffer): Welcome | null {

@@ -50,7 +50,8 @@ export const Op = {
 export const Control = { signal: 1, resize: 2, detach: 3 } as const;
 export const RunFlag = { stdin: 1, pty: 2, announce: 4 } as const;
 export const ExitFlag = { timedOut: 1, oomKilled: 2 } as const;
-export const WriteFlag = { append: 1, setMode: 2, streamed: 4 } as const;
+export const JobFlag = { privileged: 1, userOptional: 2 } as const;
+export const WriteFlag = { append: 1, setMode: 2, streamed: 4, xattrs: 8 } as const;
 export const Step = { other: 0, user: 1, cwd: 2, program: 3 } as const;
 export const RecordKind = { result: 0, item: 1, data: 2, end: 3 } as const;
 

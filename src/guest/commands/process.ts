@@ -167,12 +167,17 @@ export async function listProcesses(guest: Guest, signal?: AbortSignal): Promise
     signal,
   });
   const found: ProcessInfo[] = [];
-  for (let record, size = 0; (record = await job.next()); ) {
+  for (let record, size = 0; (record = await job.next());) {
     const { fields } = record;
     if ((size += fields.left) > LARGEST_LISTING) {
       throw new AgentEnvError("too_large", "The list of processes is too long", { fault: "guest" });
     }
-    const [pid, running, attached, pty] = [fields.u32(), fields.flag(), fields.flag(), fields.flag()];
+    const [pid, running, attached, pty] = [
+      fields.u32(),
+      fields.flag(),
+      fields.flag(),
+      fields.flag(),
+    ];
     const label = parseLabel(fields.text()) ?? fields.refuse("a process has a bad description");
     found.push({ pid, ...label, pty, running, attached });
   }

@@ -46,7 +46,11 @@ export function runInShell(
 }
 
 /** Starts the shell, so that a bad folder or user shows at once. A running one is left alone. */
-export async function openShell(guest: Guest, spec: ShellSpec, signal?: AbortSignal): Promise<void> {
+export async function openShell(
+  guest: Guest,
+  spec: ShellSpec,
+  signal?: AbortSignal,
+): Promise<void> {
   await runInShell(guest, spec, "", { signal });
 }
 

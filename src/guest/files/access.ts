@@ -4,6 +4,7 @@ import type { JobOptions } from "../job.js";
 
 export interface Access {
   user?: string | undefined;
+  privileged?: boolean | undefined;
   signal?: AbortSignal | undefined;
 }
 
@@ -12,6 +13,13 @@ export interface Transfer extends Access {
 }
 
 /** With no user a call has root's rights, and what it makes belongs to whoever runs commands. */
-export function accessOf(guest: Guest, doing: string, { user, signal }: Access): JobOptions {
-  return { doing, signal, user: user ?? guest.defaults.user, privileged: user === undefined };
+export function accessOf(guest: Guest, doing: string, o: Access): JobOptions {
+  const { user, signal, privileged = user === undefined } = o;
+  return {
+    doing,
+    signal,
+    user: user ?? guest.defaults.user,
+    privileged,
+    userOptional: privileged && user === undefined,
+  };
 }

@@ -51,9 +51,15 @@ function encodeEntry(entry: TreeEntry): Buffer {
     throw badEntry(entry, "has an owner or a device number that is out of range");
   }
   const nanoseconds = ((mtimeNs % NS_PER_SECOND) + NS_PER_SECOND) % NS_PER_SECOND;
-  record.u32(mode & 0o7777).u32(uid).u32(gid);
+  record
+    .u32(mode & 0o7777)
+    .u32(uid)
+    .u32(gid);
   record.u64((mtimeNs - nanoseconds) / NS_PER_SECOND).u32(Number(nanoseconds));
-  record.u64(entry.type === "file" ? entry.size : 0).u32(major).u32(minor);
+  record
+    .u64(entry.type === "file" ? entry.size : 0)
+    .u32(major)
+    .u32(minor);
   for (const [name, value] of xattrs) record.bytes(name).bytes(value);
   const bytes = record.toBuffer();
   if (bytes.length > MAX_RECORD) throw badEntry(entry, "has over 1 MiB of names and attributes");
@@ -63,7 +69,7 @@ function encodeEntry(entry: TreeEntry): Buffer {
 /** The ranges of `data`, which lies at `offset` in its file, that are not blocks of zeros. */
 export function* dataRanges(data: Uint8Array, offset: number): Generator<[number, number]> {
   let start = 0;
-  for (let at = 0; at < data.length; ) {
+  for (let at = 0; at < data.length;) {
     const end = Math.min(data.length, at + BLOCK - ((offset + at) % BLOCK));
     if (data[at] === 0 && ZEROS.compare(data, at, end, 0, end - at) === 0) {
       if (start < at) yield [start, at];

@@ -62,7 +62,7 @@ export async function readFile(guest: Guest, path: string, o: ReadRequest = {}):
   const whole = Buffer.alloc(Math.min(file.size, o.maxBytes ?? 256 * MiB));
   const beyond = new ByteQueue();
   let filled = 0;
-  for (let data; (data = await file.next()); ) {
+  for (let data; (data = await file.next());) {
     const copied = data.copy(whole, filled);
     filled += copied;
     beyond.append(data.subarray(copied));
@@ -73,6 +73,7 @@ export async function readFile(guest: Guest, path: string, o: ReadRequest = {}):
 export interface WriteRequest extends Transfer {
   append?: boolean | undefined;
   mode?: number | undefined;
+  xattrs?: Record<string, string> | undefined;
 }
 
 /** Makes the parent folders. A write that is cut short leaves the file as it was. */
@@ -88,9 +89,11 @@ export async function writeFile(
   const flags =
     (o.append ? WriteFlag.append : 0) |
     (o.mode === undefined ? 0 : WriteFlag.setMode) |
+    (o.xattrs ? WriteFlag.xattrs : 0) |
     (inline ? 0 : WriteFlag.streamed);
   const request = new Writer().bytes(guest.resolve(path)).u32(flags);
   request.u32(o.mode ?? 0o644).bytes(inline ?? "");
+  for (const [name, value] of Object.entries(o.xattrs ?? {})) request.bytes(name).bytes(value);
   const access = accessOf(guest, `write ${quoted(path)}`, o);
   const report = harmless((doneBytes: number) =>
     o.onProgress?.({ phase: "write", item: path, doneBytes, totalBytes }),

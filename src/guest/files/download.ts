@@ -41,7 +41,7 @@ async function saveFile(path: Buffer, entry: FileEntry, count: (n: number) => vo
     let offset = 0;
     for await (const data of entry.body) {
       for (const [start, end] of dataRanges(data, offset)) {
-        for (let at = start; at < end; ) {
+        for (let at = start; at < end;) {
           at += (await file.write(data, at, end - at, offset + at)).bytesWritten;
         }
       }

@@ -29,6 +29,8 @@ export interface FileInfo {
   group: string;
   /** Where a symbolic link points. */
   target: string | null;
+  /** The extended attributes whose names start with `user.`, as text. */
+  xattrs: Record<string, string>;
 }
 
 const TYPES: Partial<Record<number, FileInfo["type"]>> = {
@@ -36,6 +38,12 @@ const TYPES: Partial<Record<number, FileInfo["type"]>> = {
   [constants.S_IFDIR]: "directory",
   [constants.S_IFLNK]: "symlink",
 };
+
+function readXattrs(fields: Reader): Record<string, string> {
+  const pairs: [string, string][] = [];
+  while (fields.left > 0) pairs.push([fields.text(), fields.text()]);
+  return Object.fromEntries(pairs);
+}
 
 function readInfo(base: string, fields: Reader): FileInfo {
   const path = posix.join(base, fields.text()).replace(/(?<=.)\/$/, "");
@@ -52,6 +60,7 @@ function readInfo(base: string, fields: Reader): FileInfo {
     gid: fields.u32(),
     group: fields.text(),
     target: fields.text() || null,
+    xattrs: readXattrs(fields),
   };
 }
 
@@ -77,7 +86,7 @@ export async function list(
   const request = new Writer().bytes(full).u32(Math.min(o.depth ?? 1, 0xffff));
   using job = new Job(guest.channel, Op.list, request, accessOf(guest, doing, o));
   const found: FileInfo[] = [];
-  for (let record, size = 0; (record = await job.next()); ) {
+  for (let record, size = 0; (record = await job.next());) {
     if ((size += record.fields.left + full.length) > LARGEST_LISTING) {
       const message = `Cannot ${doing}: the listing is over ${LARGEST_LISTING / MiB} MiB`;
       throw new AgentEnvError("too_large", message, { fault: "guest" });

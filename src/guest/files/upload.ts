@@ -21,7 +21,7 @@ async function* contents(path: Buffer, size: number, count: Counter): AsyncGener
   if (size === 0) return;
   const file = await open(path);
   try {
-    for (let left = size; left > 0; ) {
+    for (let left = size; left > 0;) {
       const { buffer, bytesRead } = await file.read(Buffer.allocUnsafe(Math.min(left, READ_SIZE)));
       if (bytesRead === 0) {
         throw new AgentEnvError("invalid_state", `${quoted(path.toString())} shrank in mid-upload`);
@@ -86,7 +86,7 @@ export async function upload(
       await applyTree(guest, guestPath, walkHost(source, stats, count), options);
     } else if (totalBytes !== null) {
       const path = guestPath.endsWith("/") ? guestPath + basename(hostPath) : guestPath;
-      const options = { user: o.user, signal: o.signal, mode: Number(stats.mode) & 0o7777 };
+      const options = { ...o, onProgress: undefined, mode: Number(stats.mode) & 0o7777 };
       await writeFile(guest, path, contents(source, totalBytes, count), options);
     } else {
       throw new AgentEnvError("invalid_argument", `Cannot ${doing}: not a file or a folder`);
