@@ -46,6 +46,7 @@ export class Stack extends Shared {
   ) {
     super();
     this.#space = space;
+    this.lost.watch(() => this.#cancel.abort());
   }
 
   /** Retains the layers. Without `size` it has that of the highest layer that gives one. */
@@ -78,7 +79,7 @@ export class Stack extends Shared {
   }
 
   /** Resolves once the stack's own data is in a file, and its inputs have been let go. */
-  readonly drained = once(() => this.#inTurn(() => this.#drain()));
+  readonly drained = once(() => this.lost.race(this.#inTurn(() => this.#drain())));
 
   /** Resolves once the stack is a list of layers. After a failure, a new call tries again. */
   readonly settled = once(async (): Promise<void> => {
