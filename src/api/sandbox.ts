@@ -1,5 +1,7 @@
+import type { Duplex } from "node:stream";
 import { EventEmitter } from "eventemitter3";
 import type { ZodType } from "zod";
+import { onAbort } from "../common/abort.js";
 import { dispose } from "../common/cleanup.js";
 import type { AgentEnvError } from "../common/errors.js";
 import type { ExecResult } from "../common/exec-result.js";
@@ -35,6 +37,8 @@ export class Sandbox extends EventEmitter<SandboxEvents> implements AsyncDisposa
   readonly processes: guest.Processes;
   readonly #runtime: Runtime;
   readonly #machine: Machine;
+  /** Fires when the sandbox is killed, or this handle disposed. */
+  readonly #gone = new AbortController();
 
   /** @internal */
   constructor(runtime: Runtime, machine: Machine) {
@@ -48,6 +52,7 @@ export class Sandbox extends EventEmitter<SandboxEvents> implements AsyncDisposa
     const { warn } = runtime.engine.host;
     let exited = false;
     machine.onState = (state) => {
+      if (state === "killed") this.#gone.abort();
       const exits = state === "killed" || state === "crashed";
       announce(this, "state", [state], warn);
       if (exits && !exited) announce(this, "exit", [machine.error], warn);
@@ -123,6 +128,17 @@ export class Sandbox extends EventEmitter<SandboxEvents> implements AsyncDisposa
     return guest.shellIn(this.#machine.guest, options);
   }
 
+  /** Opens a TCP connection to a port of the guest. It needs no guest network. */
+  connect(port: number, options?: guest.ConnectOptions): R<Duplex> {
+    return guest.connectIn(this.#machine.guest, port, options);
+  }
+
+  /** Serves a port of the guest on 127.0.0.1, until the result or the sandbox is disposed. */
+  expose(port: number, options?: guest.ExposeOptions): R<guest.ExposedPort> {
+    const onEnd = (close: () => void): Disposable => onAbort(this.#gone.signal, close);
+    return guest.exposeIn(this.#machine.guest, port, options, onEnd);
+  }
+
   /** The guest stops only for the capture, and no call on it is disturbed. */
   snapshot(options?: given.SnapshotOptions): R<Snapshot> {
     return this.#call(given.snapshotSchema, options, "snapshot", async (o) => {
@@ -170,6 +186,7 @@ export class Sandbox extends EventEmitter<SandboxEvents> implements AsyncDisposa
   }
 
   [Symbol.asyncDispose](): Promise<void> {
+    this.#gone.abort();
     return this.#runtime.quietly("stop a sandbox", dispose(this.#machine));
   }
 
