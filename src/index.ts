@@ -20,3 +20,29 @@ export type { ExecResult } from "./common/exec-result.js";
 export type { OnProgress, Progress } from "./common/progress.js";
 export type { Env } from "./common/validate.js";
 export type { State } from "./machine/engine.js";
+export { Files, FileWatcher, GuestProcess, Processes, Shell } from "./api/guest/index.js";
+export type {
+  CommandOptions,
+  ConnectOptions,
+  ExecOptions,
+  ExposedPort,
+  ExposeOptions,
+  FileEvent,
+  FileInfo,
+  FileOptions,
+  ListOptions as FileListOptions,
+  MkdirOptions,
+  OutputOptions,
+  ProcessExit,
+  ProcessInfo,
+  ReadOptions,
+  RemoveOptions,
+  ShellOptions,
+  SpawnOptions,
+  StatOptions,
+  StreamOptions,
+  TerminalSize,
+  TransferOptions,
+  WatchOptions,
+  WriteOptions,
+} from "./api/guest/index.js";

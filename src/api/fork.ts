@@ -1,10 +1,11 @@
-import { err, ok, type Result } from "neverthrow";
+import { err, type Result } from "neverthrow";
 import pLimit from "p-limit";
 import { z } from "zod";
 import { allSettled } from "../common/async.js";
 import { dispose } from "../common/cleanup.js";
-import { AgentEnvError, messageOf, toAgentEnvError } from "../common/errors.js";
+import { toAgentEnvError, type AgentEnvError } from "../common/errors.js";
 import { callback, parseArgument, parseOptions } from "../common/validate.js";
+import { outcomeOf } from "./outcome.js";
 import { attempt, unwrap, type R } from "./result.js";
 import type { Sandbox } from "./sandbox.js";
 import type { Snapshot } from "./snapshot.js";
@@ -25,26 +26,6 @@ export type Flattened<T> = T extends Result<infer V, unknown> ? V : T;
 const mapSchema = z.strictObject({
   concurrency: z.union([z.number().int().min(1), z.literal(Infinity)]).default(Infinity),
 });
-
-/** By its shape, since the caller's copy of neverthrow may not be ours. */
-function isResult(value: unknown): value is Result<unknown, unknown> {
-  const maybe = value as Partial<Result<unknown, unknown>> | null | undefined;
-  return typeof maybe?.isOk === "function" && typeof maybe.isErr === "function";
-}
-
-async function outcomeOf(
-  run: () => unknown,
-  index: number,
-): Promise<Result<unknown, AgentEnvError>> {
-  try {
-    const value = await run();
-    return ok(isResult(value) ? await unwrap(value) : value);
-  } catch (cause) {
-    if (cause instanceof AgentEnvError) return err(cause);
-    const message = `The callback failed for child ${index}: ${messageOf(cause)}`;
-    return err(new AgentEnvError("callback_failed", message, { cause }));
-  }
-}
 
 /** The children of one fork. Disposing kills those that were not kept, and drops the snapshot. */
 export class Fork implements Iterable<Sandbox>, AsyncDisposable {
@@ -78,7 +59,7 @@ export class Fork implements Iterable<Sandbox>, AsyncDisposable {
       parseArgument(callback(), f, "the callback of map");
       const inTurn = pLimit(parseOptions(mapSchema, options, "map").concurrency);
       const outcomes = this.children.map((child, index) =>
-        inTurn(() => outcomeOf(() => f(child, index), index)),
+        inTurn(() => outcomeOf(() => f(child, index), `child ${index}`)),
       );
       return Promise.all(outcomes) as Promise<Result<Flattened<T>, AgentEnvError>[]>;
     } catch (error) {

@@ -121,6 +121,11 @@ export class Runtime extends EventEmitter<RuntimeEvents> implements AsyncDisposa
     return this.#engine.home.root;
   }
 
+  /** Whether `close` has been called. Every call on it is then `invalid_state`. */
+  get closed(): boolean {
+    return !this.#engine.isOpen;
+  }
+
   /** Kills its running sandboxes and drops its unnamed snapshots, once the named ones are durable. */
   close(): R<void> {
     return attempt(() => this.#engine.close());

@@ -1,7 +1,10 @@
-import { parseArgument, parseOptions } from "../common/validate.js";
+import { z } from "zod";
+import { hasCode } from "../common/errors.js";
+import { callback, parseArgument, parseOptions } from "../common/validate.js";
 import type { SnapshotInfo } from "../store/snapshots.js";
 import { abortableSchema, nameSchema, referenceSchema, type Abortable } from "./options.js";
-import { attempt, type R } from "./result.js";
+import { outcomeOf } from "./outcome.js";
+import { attempt, unwrap, type R } from "./result.js";
 import { inRuntime, staticSchema, type InRuntime, type Runtime } from "./runtime.js";
 
 /** A sandbox's memory and disks at one instant. An unnamed one is dropped when it is disposed. */
@@ -30,6 +33,36 @@ export class Snapshot implements AsyncDisposable {
       return inRuntime(parseOptions(staticSchema, options, "Snapshot.get"), async (runtime) => {
         return new Snapshot(runtime, await runtime.engine.snapshots.info(wanted));
       });
+    });
+  }
+
+  /**
+   * The snapshot of this name. If there is none, `make` takes an unnamed one, which is saved under
+   * it. Of all the processes on a home that ask at the same time, one makes it and the others wait.
+   */
+  static once(
+    name: string,
+    make: () => R<Snapshot> | PromiseLike<Snapshot>,
+    options?: InRuntime & Abortable,
+  ): R<Snapshot> {
+    return attempt(async () => {
+      const wanted = parseArgument(nameSchema, name, "the name");
+      parseArgument(callback(), make, "the callback of Snapshot.once");
+      const o = parseOptions(staticSchema, options, "Snapshot.once");
+      await using _ = await inRuntime(o, ({ engine }, signal) =>
+        engine.home.lock(`once ${wanted}`, signal),
+      );
+      const found = await Snapshot.get(wanted, o);
+      if (found.isOk() || !hasCode(found.error, "not_found")) return await unwrap(found);
+      const given = await unwrap(outcomeOf(make, JSON.stringify(wanted)));
+      const isSnapshot = z.custom<Snapshot>((it) => it instanceof Snapshot, "expected a Snapshot");
+      await using made = parseArgument(
+        isSnapshot,
+        given,
+        "what the callback of Snapshot.once gave",
+      );
+      await unwrap(made.save(wanted, { signal: o.signal }));
+      return await unwrap(Snapshot.get(wanted, o));
     });
   }
 

@@ -1,0 +1,138 @@
+import { z } from "zod";
+import { startShape } from "../api/options.js";
+import { outcomeOf } from "../api/outcome.js";
+import { attempt } from "../api/result.js";
+import { runtimeSchema } from "../api/runtime.js";
+import { abortable } from "../common/abort.js";
+import { deferred } from "../common/async.js";
+import { toAgentEnvError } from "../common/errors.js";
+import { sha256 } from "../common/ids.js";
+import { callback, parseArgument, parseOptions, signalSchema } from "../common/validate.js";
+import { Sandbox, Snapshot, Template, unwrap } from "../index.js";
+import type { Abortable, InRuntime, R, Runtime, StartOptions } from "../index.js";
+import { testSchema, type NodeTestContext, type VitestContext } from "./context.js";
+import { keepFailed } from "./keep.js";
+import { placeOf } from "./place.js";
+import { deleteFinishedRuns, nameForRun } from "./run.js";
+
+/** What {@link sandboxFixture} takes. The start options hold for `prepare` and for every copy. */
+export interface FixtureOptions extends StartOptions, InRuntime {
+  /** What `prepare` starts from, or a function that gives it. `Template.base()` unless given. */
+  from?:
+    Template | Snapshot | string | (() => R<Template | Snapshot> | Promise<Template | Snapshot>);
+  /** Keeps the prepared state for later runs, until this, `from` or the text of `prepare` changes. */
+  cacheKey?: string;
+  /** Saves a failed test's sandbox as a named snapshot. Unless given, `AGENTENV_KEEP_FAILED=1` does. */
+  keepFailed?: boolean;
+}
+
+/** A prepared state, and copies of it. */
+export interface SandboxFixture {
+  /** A fresh copy. Given the test's context it ends with the test; otherwise dispose of it. */
+  create(test?: VitestContext | NodeTestContext, options?: StartOptions): R<Sandbox>;
+  /** Prepares now, in a hook with a long time-out, say. `create` does it when no one else has. */
+  prepare(options?: Abortable): R<Snapshot>;
+}
+
+type Prepare = (sandbox: Sandbox) => unknown;
+
+const { signal: _signal, ...copyShape } = startShape;
+
+const optionsSchema = z.strictObject({
+  ...copyShape,
+  from: z.unknown().optional(),
+  cacheKey: z.string().optional(),
+  keepFailed: z.boolean().optional(),
+  runtime: runtimeSchema,
+});
+
+interface Prepared {
+  snapshot: Snapshot;
+  runtime: Runtime;
+  start: StartOptions;
+  keep: boolean;
+}
+
+async function originOf(from: unknown, runtime?: Runtime): Promise<Snapshot> {
+  let origin: unknown = from ?? (await unwrap(Template.base({ runtime })));
+  if (typeof origin === "function")
+    origin = await unwrap(outcomeOf(origin as () => unknown, '"from"'));
+  if (typeof origin === "string") return unwrap(Snapshot.get(origin, { runtime }));
+  if (origin instanceof Template) return origin.snapshot;
+  const wanted = "expected a Template, a Snapshot, the name of one, or a function that gives one";
+  const isSnapshot = z.custom<Snapshot>((value) => value instanceof Snapshot, wanted);
+  return parseArgument(isSnapshot, origin, '"from" in the options of sandboxFixture');
+}
+
+async function prepareOnce(prepare: Prepare, options: unknown, place: string): Promise<Prepared> {
+  parseArgument(callback(), prepare, "the callback of sandboxFixture");
+  const o = parseOptions(optionsSchema, options, "sandboxFixture");
+  const { from, cacheKey, keepFailed, runtime: given, ...start } = o;
+  const origin = await originOf(from, given);
+  const runtime = given ?? origin.runtime;
+  const inputs = JSON.stringify([cacheKey ?? place, String(prepare), origin.id, start]);
+  const hash = sha256(inputs).slice(0, 16);
+  const name = cacheKey === undefined ? await nameForRun(hash) : `fixture-${hash}`;
+  const make = async (): Promise<Snapshot> => {
+    await deleteFinishedRuns(runtime);
+    await using sandbox = await unwrap(Sandbox.create(origin, { ...start, runtime }));
+    await unwrap(outcomeOf(() => prepare(sandbox), "the fixture"));
+    return await unwrap(sandbox.snapshot());
+  };
+  const snapshot = await unwrap(Snapshot.once(name, make, { runtime }));
+  const keep = keepFailed ?? !["", "0"].includes(process.env.AGENTENV_KEEP_FAILED ?? "");
+  return { snapshot, runtime, start, keep };
+}
+
+/**
+ * Runs `prepare` in a sandbox once for a whole test run, however many workers that has, and gives
+ * every test a copy of the outcome, with its processes running. Nothing happens before first use.
+ */
+export function sandboxFixture(
+  prepare: (sandbox: Sandbox) => unknown,
+  options?: FixtureOptions,
+): SandboxFixture {
+  const place = placeOf(sandboxFixture);
+  let preparing: Promise<Prepared> | undefined;
+
+  /** A `prepare` that fails by itself fails every test at once, and does not run for each. */
+  const prepared = (signal?: AbortSignal): Promise<Prepared> => {
+    preparing ??= prepareOnce(prepare, options, place).catch((error: unknown) => {
+      if (toAgentEnvError(error).retryable) preparing = undefined;
+      throw error;
+    });
+    return abortable(preparing, signal);
+  };
+
+  const copy = async (own: StartOptions, signal?: AbortSignal): Promise<Sandbox> => {
+    const { snapshot, runtime, start } = await prepared(signal);
+    const metadata = { ...start.metadata, ...own.metadata };
+    return unwrap(Sandbox.create(snapshot, { ...start, ...own, metadata, runtime, signal }));
+  };
+
+  return {
+    prepare: (options) =>
+      attempt(async () => {
+        const o = parseOptions(z.strictObject({ signal: signalSchema }), options, "prepare");
+        return (await prepared(o.signal)).snapshot;
+      }),
+
+    create: (context, options) =>
+      attempt(async () => {
+        const test = parseArgument(testSchema, context, "the test of create");
+        const own = parseOptions(z.strictObject(copyShape), options, "create");
+        const made = deferred<Sandbox | undefined>();
+        // Before the first await, since a test that times out meanwhile takes no more hooks.
+        test?.whenOver(async (failed) => {
+          const sandbox = await made.promise;
+          if (!sandbox) return;
+          const { keep, runtime } = await prepared();
+          if (failed && keep) test.tell(await keepFailed(sandbox, test.name, runtime));
+          await sandbox.kill();
+        });
+        const copying = copy(own, test?.signal);
+        copying.then(made.resolve, () => made.resolve(undefined));
+        return copying;
+      }),
+  };
+}
