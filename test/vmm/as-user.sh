@@ -1,0 +1,24 @@
+#!/bin/sh
+# For root: runs a command as an ordinary user who may use KVM, FUSE and taps, as distributions
+# allow. That user gets device nodes of its own in a mount namespace, so the host's stay as they are.
+#
+#   test/vmm/as-user.sh npm run -s vitest -- test/vmm
+set -eu
+if [ "${1-}" != --inside ]; then
+    HOME=$(mktemp -d /tmp/user-XXXXXX)
+    trap 'rmdir "$HOME"' EXIT
+    unshare --mount "$0" --inside "$@"
+    exit
+fi
+shift
+mount -t tmpfs home "$HOME"
+for device in /dev/kvm /dev/fuse /dev/net/tun; do
+    [ -e $device ] || continue
+    cp -a $device "$HOME/node"
+    chmod 666 "$HOME/node"
+    mount --bind "$HOME/node" $device
+    rm "$HOME/node"
+done
+chown nobody "$HOME"
+exec setpriv --reuid nobody --regid "$(id -g nobody)" --clear-groups \
+    env -u XDG_CACHE_HOME -u XDG_DATA_HOME -u AGENTENV_HOME TMPDIR="$HOME" "$@"

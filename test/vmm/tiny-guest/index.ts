@@ -1,0 +1,58 @@
+import { execFile } from "node:child_process";
+import { once } from "node:events";
+import { join } from "node:path";
+import type { Duplex } from "node:stream";
+import { fileURLToPath } from "node:url";
+import { promisify } from "node:util";
+import { defaultHome } from "../../../src/store/home.js";
+import { findFirecrackers } from "../../../src/vmm/firecracker/binary.js";
+import { KVM_TROUBLE, kvmKind } from "../../../src/vmm/kvm.js";
+
+export const PAGES_PER_MIB = 256;
+/** What the guest keeps for itself, below the MiB that requests count from. */
+export const OWN_MIB = 16;
+
+/** The reason, if Firecracker cannot run even this guest here. */
+export async function whyNoFirecracker(): Promise<string | null> {
+  const kind = await kvmKind();
+  if (kind === "missing" || kind === "forbidden") return KVM_TROUBLE[kind].found;
+  const found = await findFirecrackers(defaultHome());
+  return found.length > 0 ? null : "there is no Firecracker: set AGENTENV_FIRECRACKER";
+}
+
+/** Compiles the guest into `folder`, and gives the path of its ELF file. */
+export async function buildTinyGuest(folder: string): Promise<string> {
+  const kernel = join(folder, "tiny-guest");
+  const flags =
+    `-std=c11 -Wall -Wextra -Werror -O2 -ffreestanding -nostdlib -static -no-pie -fno-pie
+    -fno-stack-protector -fcf-protection=none -mgeneral-regs-only -mno-red-zone
+    -Wl,--entry=start,--build-id=none`.split(/\s+/);
+  const cwd = fileURLToPath(new URL(".", import.meta.url));
+  await promisify(execFile)("cc", [...flags, "-o", kernel, "main.c", "machine.c", "virtio.c"], {
+    cwd,
+  });
+  return kernel;
+}
+
+/** The requests of main.c, over a stream that `Vmm.run` gave. */
+export function tinyGuest(stream: Duplex) {
+  const ask = async (...words: number[]): Promise<number> => {
+    const answer = once(stream, "data");
+    stream.write(Buffer.from(Uint32Array.from([0, 1, 2, 3], (i) => words[i] ?? 0).buffer));
+    return (await answer)[0].readUInt32LE();
+  };
+  return {
+    /** Gives how many pings this guest and its ancestors have had. */
+    ping: () => ask(0),
+    /** Writes `mark` into one word of each page. */
+    fill: (firstMiB: number, mibs: number, mark: number) => ask(1, firstMiB, mibs, mark),
+    /** Gives how many pages have `mark`. Mark 0 counts those without any. */
+    count: (firstMiB: number, mibs: number, mark: number) => ask(2, firstMiB, mibs, mark),
+    /** Reports the range to the balloon as free. */
+    giveBack: (firstMiB: number, mibs: number) => ask(3, firstMiB, mibs),
+    reboot: () => void ask(4),
+    tripleFault: () => void ask(5),
+  };
+}
+
+export type TinyGuest = ReturnType<typeof tinyGuest>;

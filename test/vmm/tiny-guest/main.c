@@ -1,0 +1,121 @@
+/* A guest without an operating system, which even a paravirtual KVM can run. On the agent's vsock
+ * port it takes one request at a time, and answers each with a number: see index.ts. */
+#include <stddef.h>
+
+#include "machine.h"
+#include "virtio.h"
+
+enum { BALLOON = 5, VSOCK = 19, FREE_PAGE_REPORTING = 1 << 5, AGENT_PORT = 1024 };
+enum { PAGES_PER_MIB = MiB / PAGE };
+enum { RECEIVE, TRANSMIT, EVENTS, REPORTS = 2 };
+enum { CONNECT = 1, ACCEPT, RESET, SHUTDOWN, DATA };
+enum { PING, FILL, COUNT, GIVE_BACK, REBOOT, FAULT };
+
+struct __attribute__((packed)) packet {
+    uint64_t from, to;
+    uint32_t from_port, to_port, length;
+    uint16_t type, operation;
+    uint32_t flags, room, consumed;
+    uint32_t words[4];
+};
+#define HEADER_BYTES offsetof(struct packet, words)
+
+static struct queue vsock[3], balloon[3];
+static struct packet received[QUEUE_SIZE], sent;
+static uint32_t events[QUEUE_SIZE], pings, consumed, peer;
+
+/* Requests count MiB from the end of this program's own, and past the hole below 4 GiB. */
+static uint64_t address_of(uint64_t mib) {
+    uint64_t address = (mib + 16) * MiB;
+    return address < 3 * GiB ? address : address + GiB;
+}
+
+/* A page's first word holds a mark and the page's number. A paravirtual KVM interprets this code,
+ * so the loops are unrolled to the fewest instructions for a page. */
+static void fill(uint64_t mib, uint32_t mark) {
+    volatile uint32_t *words = (uint32_t *)address_of(mib);
+    uint32_t word = mark << 24 | mib * PAGES_PER_MIB;
+#pragma GCC unroll 256
+    for (int page = 0; page < PAGES_PER_MIB; page++)
+        words[page * PAGE / 4] = word++;
+}
+
+/* Mark 0 stands for a page of zeros. */
+static uint32_t count(uint64_t mib, uint32_t mark) {
+    volatile uint32_t *words = (uint32_t *)address_of(mib);
+    uint32_t word = mark ? mark << 24 | mib * PAGES_PER_MIB : 0, matches = 0;
+#pragma GCC unroll 256
+    for (int page = 0; page < PAGES_PER_MIB; page++, word += mark != 0)
+        matches += words[page * PAGE / 4] == word;
+    return matches;
+}
+
+static void finish(struct queue *queue, uint64_t address, uint32_t length, bool device_writes) {
+    virtio_offer(queue, 0, address, length, device_writes);
+    while (virtio_take(queue) < 0)
+        machine_sleep();
+}
+
+static uint32_t serve(uint32_t request, uint32_t first, uint32_t mibs, uint32_t mark) {
+    if (request == REBOOT)
+        machine_reset();
+    if (request == FAULT)
+        machine_triple_fault();
+    if (request == GIVE_BACK)
+        finish(&balloon[REPORTS], address_of(first), mibs * MiB, true);
+    uint32_t matches = 0;
+    for (uint32_t mib = first; request == FILL && mib < first + mibs; mib++)
+        fill(mib, mark);
+    for (uint32_t mib = first; request == COUNT && mib < first + mibs; mib++)
+        matches += count(mib, mark);
+    return request == PING ? ++pings : matches;
+}
+
+static void reply(const struct packet *to, uint16_t operation, uint32_t length, uint32_t word) {
+    sent = (struct packet){to->to,    to->from, to->to_port, to->from_port, length, to->type,
+                           operation, 0,        PAGE,        consumed,      {word}};
+    finish(&vsock[TRANSMIT], (uintptr_t)&sent, HEADER_BYTES + length, false);
+}
+
+static void receive(const struct packet *packet) {
+    if (packet->operation == CONNECT && packet->to_port == AGENT_PORT) {
+        peer = packet->from_port;
+        consumed = 0;
+        reply(packet, ACCEPT, 0, 0);
+    } else if (packet->operation == DATA && packet->from_port == peer) {
+        consumed += packet->length;
+        uint32_t answer =
+            serve(packet->words[0], packet->words[1], packet->words[2], packet->words[3]);
+        reply(packet, DATA, sizeof answer, answer);
+    } else if (packet->operation != RESET) {
+        reply(packet, RESET, 0, 0);
+    }
+}
+
+static void offer(int queue, int id) {
+    if (queue == EVENTS)
+        virtio_offer(&vsock[EVENTS], id, (uintptr_t)&events[id], sizeof *events, true);
+    else
+        virtio_offer(&vsock[RECEIVE], id, (uintptr_t)&received[id], sizeof *received, true);
+}
+
+_Noreturn void start(void) {
+    machine_start();
+    virtio_start(BALLOON, FREE_PAGE_REPORTING, balloon, 3);
+    virtio_start(VSOCK, 0, vsock, 3);
+    for (int id = 0; id < QUEUE_SIZE; id++) {
+        offer(RECEIVE, id);
+        offer(EVENTS, id);
+    }
+    for (int id;;) {
+        if ((id = virtio_take(&vsock[EVENTS])) >= 0) {
+            peer = 0; /* the one event there is: a snapshot has reset every connection */
+            offer(EVENTS, id);
+        } else if ((id = virtio_take(&vsock[RECEIVE])) >= 0) {
+            receive(&received[id]);
+            offer(RECEIVE, id);
+        } else {
+            machine_sleep();
+        }
+    }
+}
