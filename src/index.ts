@@ -1,4 +1,6 @@
 export { Fork, type Flattened, type ForkTimings } from "./api/fork.js";
+export type { HostCheck, HostReport } from "./api/host/report.js";
+export type { DoctorOptions, SetupOptions } from "./api/host/setup.js";
 export type { Machine, TemplateOptions } from "./api/machine-options.js";
 export type { Abortable, StartOptions, Watchable } from "./api/options.js";
 export { unwrap, type R } from "./api/result.js";

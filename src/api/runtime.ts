@@ -6,6 +6,15 @@ import { parseArgument, parseOptions, signalSchema, text } from "../common/valid
 import { Engine } from "../machine/engine.js";
 import { defaultHome } from "../store/home.js";
 import { announce } from "./announce.js";
+import { examine } from "./host/doctor.js";
+import type { HostReport } from "./host/report.js";
+import {
+  doctorSchema,
+  setUp,
+  setupSchema,
+  type DoctorOptions,
+  type SetupOptions,
+} from "./host/setup.js";
 import { attempt, type R } from "./result.js";
 
 /** What {@link Runtime.open} takes. What is left out comes from `AGENTENV_` variables. */
@@ -67,6 +76,19 @@ export class Runtime extends EventEmitter<RuntimeEvents> implements AsyncDisposa
 
   static open(options?: RuntimeOptions): R<Runtime> {
     return attempt(() => Runtime.#open(options));
+  }
+
+  /** Checks what this host can do, and says how to mend what it cannot. */
+  static doctor(options?: DoctorOptions): R<HostReport> {
+    return attempt(() => examine(parseOptions(doctorSchema, options, "Runtime.doctor").home));
+  }
+
+  /**
+   * Builds the native parts, and fetches the guest's kernel and Firecracker, each unless it is there
+   * already. It installs no system package, and names those that are missing.
+   */
+  static setup(options?: SetupOptions): R<HostReport> {
+    return attempt(() => setUp(parseOptions(setupSchema, options, "Runtime.setup")));
   }
 
   /** The runtime that calls use when they are given none. After a `close`, a new one opens. */

@@ -20,6 +20,7 @@ import { FuseTransport } from "../volume/fuse.js";
 import { Stack } from "../volume/stack.js";
 import type { Transport } from "../volume/transport.js";
 import { Volume } from "../volume/volume.js";
+import { ownKernel } from "./own-kernel.js";
 
 /** A restore cannot resize a disk, so every drive slot has this size, whatever is in it. */
 export const SLOT_BYTES = 1024 * GiB;
@@ -27,6 +28,8 @@ export const SLOT_BYTES = 1024 * GiB;
 export interface EngineOptions extends VmmChoice {
   home: string;
   transport: TransportChoice;
+  /** In place of the choice, for a guest that is not Linux and so can run where Linux cannot. */
+  openDriver?: (host: Host) => Promise<VmmDriver>;
   warn(this: void, error: AgentEnvError): void;
 }
 
@@ -90,7 +93,8 @@ export class Engine {
     await using parts = new Cleanup();
     const host = parts.use(await Host.open(options.warn));
     const home = parts.use(await Home.open(host, options.home));
-    const driver = await chooseDriver(host, options);
+    const driver = await (options.openDriver?.(host) ??
+      chooseDriver(host, { ...options, ownKernel: ownKernel(home.root) }));
     const transports = await openTransports(home, driver, parts);
     const engine = new Engine(home, driver, transports, parts.move());
     const reaping = reap(home, engine.snapshots.catalog, engine.layers.sweeper);

@@ -12,6 +12,8 @@ export interface VmmChoice {
   vmm: "auto" | "firecracker" | "qemu";
   isolation: "any" | "hardware";
   home: string;
+  /** False to try everything afresh, and keep no answer in the home. */
+  remember?: boolean;
   /** Gives the guest's kernel, as an ELF file, if it is not the distribution's. */
   ownKernel?: () => Promise<string>;
 }
@@ -22,12 +24,12 @@ const unsupported = (message: string): AgentEnvError =>
 /** `passedOver` is told why Firecracker was not taken. */
 async function openOnKvm(
   host: Host,
-  { vmm, home }: VmmChoice,
+  { vmm, home, remember }: VmmChoice,
   passedOver: string[],
 ): Promise<VmmDriver> {
   if (vmm === "qemu") return QemuDriver.open(host, "kvm");
   try {
-    return await openFirecracker(host, home);
+    return await openFirecracker(host, home, { remember });
   } catch (error) {
     // Naming a binary is asking for it.
     const asked = vmm === "firecracker" || process.env.AGENTENV_FIRECRACKER;
@@ -51,10 +53,14 @@ async function openOnParavirtual(
   const kernel = await choice.ownKernel();
   let driver: VmmDriver | undefined;
   const question = { name: `kernel-on-${choice.vmm}`, files: [kernel], schema: z.boolean() };
-  const runs = await remembered(choice.home, question, async () => {
-    driver = await openOnKvm(host, choice, passedOver);
-    return kernelRuns(host, driver, kernel);
-  });
+  const runs = await remembered(
+    choice.remember === false ? null : choice.home,
+    question,
+    async () => {
+      driver = await openOnKvm(host, choice, passedOver);
+      return kernelRuns(host, driver, kernel);
+    },
+  );
   if (runs) return driver ?? openOnKvm(host, choice, passedOver);
   passedOver.length = 0;
   return null;

@@ -4,6 +4,7 @@ import type { Failure } from "../common/failure.js";
 import type { Child } from "../host/child.js";
 import type { MachineShape, VmmIdentity } from "../store/manifest.js";
 import type { Table } from "../volume/table.js";
+import type { Confinement } from "./confine/confinement.js";
 
 export const GUEST_MAC = "06:00:0a:00:02:0f";
 
@@ -47,6 +48,7 @@ export interface VmmDriver {
   readonly acceptsBlockRam: boolean;
   /** Up to this many changed bytes, copying them is quicker than a hand-over. */
   readonly copyLimitBytes: number;
+  readonly confinement: Confinement;
   /** What it has to do without on this host, each as a sentence for a warning. */
   readonly shortfalls: readonly string[];
   /** Both give a VMM whose guest has not run yet. */

@@ -9,14 +9,11 @@ export const OOM_SCORE = { running: 600, frozen: 300 };
 
 const ANSWER_MS = 30_000;
 
-/** What Firecracker logs, in the same stream as the guest's console, of things that went well. */
-const ROUTINE = /\[anonymous-instance:\S+\] (?!.*(?:error|fail|Shutting down))/i;
-
 /** The guest writes this text, so it is cut short and stripped of control characters. */
-function lastWords(log: string): string {
+function lastWords(log: string, noise?: RegExp): string {
   const lines = log.split("\n").map((line) => line.replace(/[^\x20-\x7e]/g, "").trim());
   const panic = lines.findLast((line) => line.includes("Kernel panic"));
-  const telling = lines.filter((line) => line && !ROUTINE.test(line));
+  const telling = lines.filter((line) => line && !noise?.test(line));
   const words = (panic ?? telling.slice(-3).join(" | ")).slice(-400);
   return words && `: ${words}`;
 }
@@ -25,13 +22,16 @@ function lastWords(log: string): string {
 export interface VmmKind {
   name: string;
   guestStopped(exit: Exit, log: string): boolean;
+  /** Lines of the log that do not help to explain why the guest stopped, or why the VMM did. */
+  noise?: { guest: RegExp; vmm: RegExp };
 }
 
 function exitError(kind: VmmKind, exit: Exit, log: string): AgentEnvError {
   if (kind.guestStopped(exit, log)) {
-    return new AgentEnvError("guest_crashed", `The guest's kernel stopped${lastWords(log)}`);
+    const words = lastWords(log, kind.noise?.guest);
+    return new AgentEnvError("guest_crashed", `The guest's kernel stopped${words}`);
   }
-  const words = exit.signal === "SIGKILL" ? "" : lastWords(log);
+  const words = exit.signal === "SIGKILL" ? "" : lastWords(log, kind.noise?.vmm);
   return new AgentEnvError("vmm_lost", `The VMM (${kind.name}) ${describeExit(exit)}${words}`);
 }
 

@@ -71,14 +71,14 @@ export class Cgroups {
     readonly parent: string,
   ) {}
 
-  /** Gives the reason if there are none to be had. */
+  /** Gives a warning's text if there are none to be had. */
   static async open(host: Host): Promise<Cgroups | string> {
     try {
       const cgroups = new Cgroups(host, await findParent());
       await cgroups.#reap();
       return cgroups;
     } catch (error) {
-      return messageOf(error);
+      return `VMMs have no cgroup limits of their own (${messageOf(error)})`;
     }
   }
 

@@ -45,9 +45,10 @@ export class Confinement {
     readonly host: Host,
     private readonly program: string,
     private readonly options: readonly string[],
-    private readonly cgroups: Cgroups | null,
-    /** What this host cannot give, each as a sentence that also says why. */
-    readonly shortfalls: readonly string[],
+    /** What VMMs can do here that they should not, and why. */
+    readonly gap: string | null,
+    /** Or why there are none. */
+    readonly cgroups: Cgroups | string,
   ) {}
 
   static async open(host: Host, needs: Needs, plans?: readonly Plan[]): Promise<Confinement> {
@@ -66,15 +67,22 @@ export class Confinement {
         continue;
       }
       const why = [...reasons].join("; ") || "this process may not change and trace users";
-      const gaps = plan.gaps.length > 0 ? [`VMMs can ${plan.gaps.join(", and ")} (${why})`] : [];
-      if (cgroups instanceof Cgroups) return new Confinement(host, program, options, cgroups, gaps);
-      gaps.push(`VMMs have no cgroup limits of their own (${cgroups})`);
-      return new Confinement(host, program, options, null, gaps);
+      const gap = plan.gaps.length > 0 ? `VMMs can ${plan.gaps.join(", and ")} (${why})` : null;
+      return new Confinement(host, program, options, gap, cgroups);
     }
     throw new AgentEnvError(
       "host_unsupported",
       `Cannot start ${program}: ${[...reasons].join("; ")}`,
     );
+  }
+
+  /** What this host cannot give, each as a sentence that also says why. */
+  get shortfalls(): string[] {
+    return [this.gap, this.cgroups].filter((each) => typeof each === "string");
+  }
+
+  get inUserNamespace(): boolean {
+    return this.options.includes("--user-namespace");
   }
 
   async spawn(launch: Launch, { files, ...request }: VmmRequest): Promise<Child> {
@@ -87,7 +95,7 @@ export class Confinement {
     ];
     const { program } = this;
     const child = await this.host.spawn({ ...request, program, launcher, cwd: launch.folder });
-    this.cgroups?.hold(child, launch.shape);
+    if (this.cgroups instanceof Cgroups) this.cgroups.hold(child, launch.shape);
     return child;
   }
 

@@ -20,6 +20,8 @@ const FIRECRACKER: VmmKind = {
   name: "Firecracker",
   // A triple fault is an error to Firecracker, and still the guest's doing.
   guestStopped: ({ code }, log) => code === 0 || (code === 1 && /vcpu run: Shutdown/.test(log)),
+  // Its own log shares a stream with the console. The API's refusals have been reported already.
+  noise: { guest: /\[anonymous-instance:|^Error: RunWithApi/, vmm: /:fc_api\]|Running|Listening/ },
 };
 
 /** What `openFirecracker` found out about a binary. */
@@ -43,7 +45,7 @@ export class FirecrackerDriver implements VmmDriver {
   readonly shortfalls: readonly string[];
 
   constructor(
-    private readonly confinement: Confinement,
+    readonly confinement: Confinement,
     readonly identity: VmmIdentity,
     private readonly abilities: Abilities,
   ) {

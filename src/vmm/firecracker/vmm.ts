@@ -110,7 +110,7 @@ export class FirecrackerVmm implements Vmm {
     this.#ram = await findBootedRam(this.process, this.#ramBytes).catch(() => null);
   }
 
-  /** There is no option for this. It writes the state, and then fails to size the memory file. */
+  /** There is no option for this. It writes the state, and then cannot use the memory file. */
   async #saveStateAlone(path: string): Promise<void> {
     await this.#send("save its state", requests.save(path, "/dev/null")).catch((error: unknown) => {
       if (!hasCode(error, "internal") || !error.message.includes("memory backing file"))

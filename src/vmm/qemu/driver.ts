@@ -51,7 +51,7 @@ export class QemuDriver implements VmmDriver {
 
   private constructor(
     private readonly host: Host,
-    private readonly confinement: Confinement,
+    readonly confinement: Confinement,
     private readonly tscKhz: number,
     readonly identity: VmmIdentity,
   ) {}

@@ -1,0 +1,108 @@
+/** The checks that only look at the host, and so work without the native helper. */
+import { constants } from "node:fs";
+import { readFile, stat, statfs } from "node:fs/promises";
+import { dirname } from "node:path";
+import { ignore } from "../../common/async.js";
+import { GiB } from "../../common/units.js";
+import { availableMemoryBytes, canAccess, findProgram } from "../../host/probes.js";
+import { KVM_TROUBLE, type KvmKind } from "../../vmm/kvm.js";
+import { failed, fine, warning, type Finding } from "./report.js";
+
+/** Programs that the library runs, and the Debian packages that have them. */
+const PACKAGES = {
+  fusermount3: "fuse3",
+  mke2fs: "e2fsprogs",
+  busybox: "busybox-static",
+  xz: "xz-utils",
+  zstd: "zstd",
+};
+
+/** Enough for some hundreds of sandboxes. */
+const LIMITS = [
+  { row: "open files", least: 4096, fix: 'Raise "ulimit -Hn", or LimitNOFILE for a service.' },
+  { row: "processes", least: 4096, fix: 'Raise "ulimit -u", or LimitNPROC for a service.' },
+];
+
+const CAP_SYS_PTRACE = 19n;
+
+const read = async (path: string): Promise<string> =>
+  ((await readFile(path, "utf8").catch(ignore)) ?? "").trim();
+
+const inGiB = (bytes: number): string => `${(bytes / GiB).toFixed(1)} GiB`;
+
+export function judgeKvm(kind: KvmKind, usable: boolean): Finding {
+  if (kind === "hardware") return fine("/dev/kvm has hardware virtualization");
+  if (usable) return fine("/dev/kvm is paravirtual (PVM), and runs the guest's kernel");
+  const { found, fix } = KVM_TROUBLE[kind];
+  return warning(`${found}, so guests are emulated: slow, and no security boundary`, fix);
+}
+
+export async function checkPackages(): Promise<Finding> {
+  const programs = Object.entries(PACKAGES);
+  const paths = await Promise.all(programs.map(([program]) => findProgram(program)));
+  const missing = programs.filter((_, index) => !paths[index]);
+  if (missing.length === 0) return fine(`${Object.keys(PACKAGES).join(", ")} are installed`);
+  const [names, packages] = [missing.map(([name]) => name), missing.map(([, name]) => name)];
+  const fix = `Run "sudo apt-get install ${packages.join(" ")}", or your distribution's equivalent.`;
+  return failed(`cannot find ${names.join(", ")}`, fix);
+}
+
+/** `scope` is Yama's, or "" without Yama. A capture reads the memory of a child process. */
+export function judgePtrace(scope: string, mayTraceAll: boolean): Finding {
+  const found = scope ? `kernel.yama.ptrace_scope is ${scope}` : "there is no Yama to restrict it";
+  if (Number(scope) < 2 || (scope === "2" && mayTraceAll)) return fine(found);
+  const fix =
+    scope === "2"
+      ? 'Run "sudo sysctl kernel.yama.ptrace_scope=1", or give this process CAP_SYS_PTRACE.'
+      : "Set kernel.yama.ptrace_scope to 1 in /etc/sysctl.d, and reboot.";
+  return failed(`${found}, so a capture cannot read a VMM's memory`, fix);
+}
+
+/** Whoever makes a user namespace has every capability over the processes in it. */
+export async function checkPtrace(ownsUserNamespaces: boolean): Promise<Finding> {
+  const held = /^CapEff:\s*(\w+)/m.exec(await read("/proc/self/status"))?.[1] ?? "0";
+  const capable = (BigInt(`0x${held}`) >> CAP_SYS_PTRACE) % 2n === 1n;
+  const scope = await read("/proc/sys/kernel/yama/ptrace_scope");
+  return judgePtrace(scope, capable || ownsUserNamespaces);
+}
+
+/** `table` is /proc/self/limits. */
+export function judgeLimits(table: string): Finding {
+  const limits = LIMITS.map((limit) => {
+    const soft = new RegExp(`^Max ${limit.row} +(\\S+)`, "m").exec(table)?.[1] ?? "unlimited";
+    return { ...limit, found: `${soft} ${limit.row}`, low: Number(soft) < limit.least };
+  });
+  const found = limits.map((limit) => limit.found).join(", ");
+  const fixes = limits.filter((limit) => limit.low).map((limit) => limit.fix);
+  if (fixes.length === 0) return fine(found);
+  return warning(`${found}: too few for many sandboxes`, fixes.join(" "));
+}
+
+export async function checkLimits(): Promise<Finding> {
+  return judgeLimits(await read("/proc/self/limits"));
+}
+
+export async function checkMemory(): Promise<Finding> {
+  const available = await availableMemoryBytes();
+  const found = `${inGiB(available)} is available`;
+  return available >= GiB ? fine(found) : warning(found, "Free some memory, or raise the limit.");
+}
+
+export function judgeDisk(home: string, freeBytes: number): Finding {
+  const found = `${inGiB(freeBytes)} is free for ${home}`;
+  const fix = 'Run "npx agentenv gc", or set AGENTENV_HOME to a folder on a larger disk.';
+  if (freeBytes >= 5 * GiB) return fine(found);
+  return freeBytes >= GiB / 4 ? warning(found, fix) : failed(found, fix);
+}
+
+/** Looks at the nearest folder that exists, and makes nothing. */
+export async function checkDisk(home: string): Promise<Finding> {
+  let path = home;
+  while (!(await canAccess(path, constants.F_OK))) path = dirname(path);
+  if (!(await stat(path)).isDirectory() || !(await canAccess(path, constants.W_OK))) {
+    const found = `${path} is no folder that this user can write to`;
+    return failed(found, "Set AGENTENV_HOME to another folder.");
+  }
+  const { bavail, bsize } = await statfs(path);
+  return judgeDisk(home, bavail * bsize);
+}
