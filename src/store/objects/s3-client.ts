@@ -1,0 +1,133 @@
+/** The AWS SDK's client, set up so that it prints nothing, and its failures as ours. */
+import { subtle } from "node:crypto";
+import { setTimeout } from "node:timers/promises";
+import { S3Client, type S3ClientConfig } from "@aws-sdk/client-s3";
+import { abortable, onAbort, throwIfAborted } from "../../common/abort.js";
+import { ignore } from "../../common/async.js";
+import { AgentEnvError, errnoOf, messageOf } from "../../common/errors.js";
+import { KiB } from "../../common/units.js";
+import type { StoreOptions } from "./options.js";
+
+export type S3Options = StoreOptions & { requestTimeoutMs: number };
+
+const TRIES = 5;
+/** A request that timed out has used up much of the caller's patience already. */
+const TRIES_IN_SILENCE = 2;
+const FIRST_PAUSE_MS = 100;
+const SOCKETS = 128;
+const QUIET_ABOUT_NODE = "AWS_SDK_JS_NODE_VERSION_SUPPORT_WARNING_DISABLED";
+const PASSING = ["RequestTimeout", "ConditionalRequestConflict", "XAmzContentSHA256Mismatch"];
+const REFUSED = ["CredentialsProviderError", "ExpiredToken", "InvalidToken"];
+
+function newClient(config: S3ClientConfig): S3Client {
+  const before = process.env[QUIET_ABOUT_NODE];
+  process.env[QUIET_ABOUT_NODE] = "true";
+  try {
+    return new S3Client(config);
+  } finally {
+    if (before === undefined) delete process.env[QUIET_ABOUT_NODE];
+    else process.env[QUIET_ABOUT_NODE] = before;
+  }
+}
+
+/** The signer hashes a body on the event loop, unless the request has the hash already. */
+function hashOffTheEventLoop(client: S3Client): void {
+  client.middlewareStack.add(
+    (next) => async (args) => {
+      const { body, headers } = args.request as { body: unknown; headers: Record<string, string> };
+      if (Buffer.isBuffer(body) && body.length > 64 * KiB) {
+        const digest = await subtle.digest("SHA-256", body as Uint8Array<ArrayBuffer>);
+        headers["x-amz-content-sha256"] = Buffer.from(digest).toString("hex");
+      }
+      return next(args);
+    },
+    { step: "build" },
+  );
+}
+
+export async function openClient(o: S3Options): Promise<S3Client> {
+  const { endpoint, credentials, requestTimeoutMs } = o;
+  const isCustom = endpoint ?? process.env.AWS_ENDPOINT_URL_S3 ?? process.env.AWS_ENDPOINT_URL;
+  const logger = { debug: ignore, info: ignore, warn: ignore, error: ignore };
+  const timeouts = { connectionTimeout: requestTimeoutMs, socketTimeout: requestTimeoutMs };
+  const agent = { maxSockets: SOCKETS, keepAlive: true };
+  const config: S3ClientConfig = {
+    endpoint,
+    credentials,
+    logger,
+    forcePathStyle: o.forcePathStyle ?? !!isCustom,
+    followRegionRedirects: true,
+    // `request` retries, since the SDK cannot once a body has begun to arrive.
+    maxAttempts: 1,
+    // The signature covers each body's SHA-256, and not every service takes the newer checksums.
+    requestChecksumCalculation: "WHEN_REQUIRED",
+    responseChecksumValidation: "WHEN_REQUIRED",
+    expectContinueHeader: false,
+    requestHandler: { ...timeouts, httpAgent: agent, httpsAgent: agent, logger },
+  };
+  const region = o.region ?? (await newClient(config).config.region().catch(ignore)) ?? "us-east-1";
+  const client = newClient({ ...config, region });
+  hashOffTheEventLoop(client);
+  return client;
+}
+
+interface SdkFailure {
+  name?: string;
+  $metadata?: { httpStatusCode?: number; clockSkewCorrected?: boolean };
+}
+
+/** For `.catch`: gives null if the service answered with one of these codes. */
+export function unless(...names: string[]): (thrown: unknown) => null {
+  return (thrown) => {
+    if (names.includes((thrown as SdkFailure).name ?? "")) return null;
+    throw thrown;
+  };
+}
+
+function typed(thrown: unknown, doing: string): AgentEnvError {
+  if (thrown instanceof AgentEnvError) return thrown;
+  const { name = "Error", $metadata = {} } = (thrown ?? {}) as SdkFailure;
+  const { httpStatusCode: status, clockSkewCorrected } = $metadata;
+  const why = (messageOf(thrown).split("\n")[0] ?? "").slice(0, 300) || (errnoOf(thrown) ?? name);
+  const answer = status ? `it answered ${status} (${name}: ${why})` : why;
+  const [message, cause] = [`Cannot ${doing}: ${answer}`, thrown];
+  if (clockSkewCorrected) return new AgentEnvError("unavailable", message, { cause });
+  if (name === "NoSuchBucket" || name === "InvalidBucketName") {
+    return new AgentEnvError("invalid_argument", message, { cause });
+  }
+  if (status === 507 || /StorageFull|QuotaExceeded/.test(name)) {
+    return new AgentEnvError("no_space", message, { cause });
+  }
+  if (status === 401 || status === 403 || REFUSED.includes(name)) {
+    return new AgentEnvError("permission_denied", message, { cause });
+  }
+  // An answer that was cut short has not said what its status means.
+  const final = !errnoOf(thrown) && status && status >= 300 && (status < 500 || status === 501);
+  const retryable = !final || status === 408 || status === 429 || PASSING.includes(name);
+  return new AgentEnvError("unavailable", message, { cause, retryable });
+}
+
+/** Runs a request with the reading of its answer, and again if it fails in a way that may pass. */
+export async function request<T>(
+  doing: string,
+  signal: AbortSignal | undefined,
+  work: (o: { abortSignal: AbortSignal }) => Promise<T>,
+): Promise<T> {
+  for (let tries = 1, silences = 0; ; tries++) {
+    throwIfAborted(signal);
+    // The SDK adds a listener for each request, and a shared signal would warn of so many.
+    const own = new AbortController();
+    using _ = onAbort(signal, () => own.abort());
+    try {
+      return await abortable(work({ abortSignal: own.signal }), signal);
+    } catch (thrown) {
+      throwIfAborted(signal);
+      const error = typed(thrown, doing);
+      if (/timed out|did not establish/.test(messageOf(thrown))) silences++;
+      const spent = tries >= TRIES || silences >= TRIES_IN_SILENCE;
+      if (spent || error.code !== "unavailable" || !error.retryable) throw error;
+    }
+    const pauseMs = FIRST_PAUSE_MS * 2 ** (tries - 1) * (0.5 + Math.random());
+    await setTimeout(pauseMs, null, { signal: own.signal }).catch(ignore);
+  }
+}

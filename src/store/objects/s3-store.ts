@@ -1,0 +1,179 @@
+import type { Readable } from "node:stream";
+import * as s3 from "@aws-sdk/client-s3";
+import { once } from "../../common/async.js";
+import { AgentEnvError } from "../../common/errors.js";
+import { LARGEST_RECORD_BYTES, nonce } from "./object-store.js";
+import type { ObjectStore, StoredObject, Unfinished } from "./object-store.js";
+import { openClient, request, unless, type S3Options } from "./s3-client.js";
+import { uploadInParts } from "./s3-upload.js";
+
+const PROBE_KEY = "probe";
+
+/** The objects below a prefix of an S3 bucket. */
+export class S3Store implements ObjectStore {
+  readonly url: string;
+  readonly #client: s3.S3Client;
+  readonly #bucket: string;
+  readonly #prefix: string;
+  readonly #timeoutMs: number;
+
+  private constructor(client: s3.S3Client, bucket: string, prefix: string, timeoutMs: number) {
+    this.url = `s3://${bucket}/${prefix}`.slice(0, -1);
+    this.#client = client;
+    this.#bucket = bucket;
+    this.#prefix = prefix;
+    this.#timeoutMs = timeoutMs;
+  }
+
+  static async open(at: { bucket: string; prefix: string }, o: S3Options): Promise<S3Store> {
+    return new S3Store(await openClient(o), at.bucket, at.prefix, o.requestTimeoutMs);
+  }
+
+  get(key: string, signal?: AbortSignal): Promise<Buffer | null> {
+    return this.#fetch(key, undefined, LARGEST_RECORD_BYTES, signal);
+  }
+
+  read(key: string, offset: number, length: number, signal?: AbortSignal): Promise<Buffer | null> {
+    return this.#fetch(key, `bytes=${offset}-${offset + length - 1}`, length, signal);
+  }
+
+  async put(key: string, body: Buffer, signal?: AbortSignal): Promise<void> {
+    await request(this.#doing("write", key), signal, (o) =>
+      this.#client.send(new s3.PutObjectCommand({ ...this.#at(key), Body: body }), o),
+    );
+  }
+
+  async create(key: string, body: Buffer, signal?: AbortSignal): Promise<boolean> {
+    await this.#checkConditions();
+    if (await this.#putIfAbsent(key, body, signal)) return true;
+    // A try whose answer was lost may have been the one that wrote it.
+    return (await this.get(key, signal))?.equals(body) ?? false;
+  }
+
+  upload(
+    key: string,
+    body: AsyncIterable<Buffer>,
+    o: { mostBytes: number; signal?: AbortSignal },
+  ): Promise<void> {
+    const doing = this.#doing("write", key);
+    const putWhole = (bytes: Buffer): Promise<void> => this.put(key, bytes, o.signal);
+    return uploadInParts(this.#client, this.#at(key), body, { ...o, doing, putWhole });
+  }
+
+  async list(prefix: string, signal?: AbortSignal): Promise<StoredObject[]> {
+    const found: StoredObject[] = [];
+    const asked: s3.ListObjectsV2Request = { Bucket: this.#bucket, Prefix: this.#prefix + prefix };
+    do {
+      const page = await request(this.#doing("list", prefix), signal, (o) =>
+        this.#client.send(new s3.ListObjectsV2Command({ ...asked }), o),
+      );
+      for (const { Key = "", Size = 0, LastModified = new Date() } of page.Contents ?? []) {
+        found.push({ key: Key.slice(this.#prefix.length), bytes: Size, modifiedAt: LastModified });
+      }
+      asked.ContinuationToken = page.NextContinuationToken;
+      // To a collector, a listing that stopped early would make live layers look unused.
+      if (page.IsTruncated === undefined || (page.IsTruncated && !asked.ContinuationToken)) {
+        const message = `Cannot ${this.#doing("list", prefix)}: the answer is no whole listing`;
+        throw new AgentEnvError("unavailable", message);
+      }
+    } while (asked.ContinuationToken);
+    return found.sort((a, b) => (a.key < b.key ? -1 : 1));
+  }
+
+  async remove(key: string, signal?: AbortSignal): Promise<void> {
+    await request(this.#doing("remove", key), signal, (o) =>
+      this.#client.send(new s3.DeleteObjectCommand(this.#at(key)), o).catch(unless("NoSuchKey")),
+    );
+  }
+
+  async unfinished(signal?: AbortSignal): Promise<Unfinished[]> {
+    const found: Unfinished[] = [];
+    // With no prefix, since MinIO takes one only if it is a whole key.
+    const asked: s3.ListMultipartUploadsRequest = { Bucket: this.#bucket };
+    for (let more = true; more;) {
+      const page = await request(this.#doing("list", "the uploads"), signal, (o) =>
+        this.#client.send(new s3.ListMultipartUploadsCommand({ ...asked }), o),
+      );
+      for (const { Key = "", UploadId, Initiated = new Date() } of page.Uploads ?? []) {
+        if (!Key.startsWith(this.#prefix)) continue;
+        const key = Key.slice(this.#prefix.length);
+        const discard = async (): Promise<void> => {
+          const abort = { ...this.#at(key), UploadId };
+          await request(this.#doing("abort", `the upload of ${key}`), signal, (o) =>
+            this.#client
+              .send(new s3.AbortMultipartUploadCommand(abort), o)
+              .catch(unless("NoSuchUpload")),
+          );
+        };
+        found.push({ key, bytes: 0, modifiedAt: Initiated, discard });
+      }
+      [asked.KeyMarker, asked.UploadIdMarker] = [page.NextKeyMarker, page.NextUploadIdMarker];
+      more = !!page.IsTruncated && !!(asked.KeyMarker || asked.UploadIdMarker);
+    }
+    return found;
+  }
+
+  [Symbol.dispose](): void {
+    this.#client.destroy();
+  }
+
+  /** Some services ignore the condition, and would let two hosts resume one sandbox. */
+  readonly #checkConditions = once(async (): Promise<void> => {
+    const write = (): Promise<boolean> => this.#putIfAbsent(PROBE_KEY, Buffer.from(nonce()));
+    if (!(await write()) || !(await write())) return;
+    const message = `Cannot use ${this.url}: it ignores "If-None-Match" on writes`;
+    throw new AgentEnvError("incompatible", message);
+  });
+
+  async #putIfAbsent(key: string, body: Buffer, signal?: AbortSignal): Promise<boolean> {
+    const put = { ...this.#at(key), Body: body, IfNoneMatch: "*" };
+    const written = await request(this.#doing("write", key), signal, (o) =>
+      this.#client.send(new s3.PutObjectCommand(put), o).catch(unless("PreconditionFailed")),
+    );
+    return written !== null;
+  }
+
+  #fetch(
+    key: string,
+    range: string | undefined,
+    mostBytes: number,
+    signal?: AbortSignal,
+  ): Promise<Buffer | null> {
+    const doing = this.#doing("read", key);
+    return request(doing, signal, async (o) => {
+      const command = new s3.GetObjectCommand({ ...this.#at(key), Range: range });
+      const answer = await this.#client
+        .send(command, o)
+        .catch((error: Error) => (error.name === "InvalidRange" ? "empty" : Promise.reject(error)))
+        .catch(unless("NoSuchKey"));
+      if (answer === "empty") return Buffer.alloc(0);
+      return answer && this.#collect(answer.Body as Readable, mostBytes, doing);
+    });
+  }
+
+  async #collect(body: Readable, mostBytes: number, doing: string): Promise<Buffer> {
+    // The SDK's own timer may not be running once the headers have come.
+    const idle = setTimeout(() => body.destroy(new Error("its answer timed out")), this.#timeoutMs);
+    const chunks: Buffer[] = [];
+    let bytes = 0;
+    try {
+      for await (const chunk of body as AsyncIterable<Buffer>) {
+        idle.refresh();
+        chunks.push(chunk);
+        if ((bytes += chunk.length) <= mostBytes) continue;
+        throw new AgentEnvError("corrupt", `Cannot ${doing}: it sent over ${mostBytes} bytes`);
+      }
+    } finally {
+      clearTimeout(idle);
+    }
+    return Buffer.concat(chunks);
+  }
+
+  #at(key: string): { Bucket: string; Key: string } {
+    return { Bucket: this.#bucket, Key: this.#prefix + key };
+  }
+
+  #doing(verb: string, what: string): string {
+    return `${verb} ${what} in ${this.url}`;
+  }
+}

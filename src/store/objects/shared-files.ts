@@ -1,0 +1,87 @@
+/** File operations that hold on NFS, where a call may hang and a client caches what it saw. */
+import { open, opendir, type FileHandle } from "node:fs/promises";
+import { dirname } from "node:path";
+import pLimit from "p-limit";
+import { abortable, throwIfAborted } from "../../common/abort.js";
+import { ignore, withDeadline } from "../../common/async.js";
+import { AgentEnvError, errnoOf, ignoring, toAgentEnvError } from "../../common/errors.js";
+
+const AWAY = ["ESTALE", "ETIMEDOUT", "ENOTCONN", "EHOSTDOWN", "EHOSTUNREACH", "ENOENT"];
+const MISPLACED = ["ENOTDIR", "EEXIST", "EISDIR", "ENAMETOOLONG", "ELOOP"];
+
+/** A call on a server that has gone keeps its thread, so we never take more than half of Node's. */
+const inTurn = pLimit(Math.max(1, Math.floor((Number(process.env.UV_THREADPOOL_SIZE) || 4) / 2)));
+let lastAnswerAt = 0;
+
+function typed(thrown: unknown, doing: string): AgentEnvError {
+  const error = toAgentEnvError(thrown, doing);
+  const errno = errnoOf(thrown) ?? "";
+  const code = AWAY.includes(errno) ? "unavailable" : "invalid_argument";
+  const known = AWAY.includes(errno) || MISPLACED.includes(errno);
+  return known ? new AgentEnvError(code, error.message, { cause: thrown }) : error;
+}
+
+export interface StepOptions {
+  doing: string;
+  timeoutMs: number;
+  signal?: AbortSignal;
+}
+
+/** Runs calls that come one after another. If they are given up before their turn, they never run. */
+export async function step<T>(o: StepOptions, work: () => Promise<T>): Promise<T> {
+  const { doing, timeoutMs, signal } = o;
+  throwIfAborted(signal);
+  let state: "queued" | "running" | "over" = "queued";
+  const late = (): AgentEnvError =>
+    new AgentEnvError("unavailable", `Cannot ${doing}: no answer within ${timeoutMs} ms`);
+  const running = inTurn(async () => {
+    if (state === "over") throw late();
+    state = "running";
+    return work().finally(() => (lastAnswerAt = performance.now()));
+  });
+  const queueMoves = (): boolean => state === "queued" && performance.now() - lastAnswerAt < 1000;
+  try {
+    return await abortable(withDeadline(running, timeoutMs, late, queueMoves), signal);
+  } catch (thrown) {
+    throw typed(thrown, doing);
+  } finally {
+    state = "over";
+  }
+}
+
+/**
+ * Null if the path is absent. A client remembers that a name was absent until it looks at the
+ * folder again, and opening the folder makes it look.
+ */
+export async function freshly<T>(
+  path: string,
+  root: string,
+  work: () => Promise<T>,
+): Promise<T | null> {
+  const found = await work().catch(ignoring("ENOENT", "ESTALE"));
+  if (found !== undefined) return found;
+  const above: string[] = [];
+  for (let at = path; at !== root && at !== "/";) above.unshift((at = dirname(at)));
+  for (const folder of above) await opendir(folder).then((each) => each.close(), ignore);
+  return (await work().catch(ignoring("ENOENT", "ESTALE"))) ?? null;
+}
+
+export async function withFile<T>(
+  path: string,
+  flags: string,
+  work: (file: FileHandle) => Promise<T>,
+): Promise<T> {
+  const file = await open(path, flags);
+  return work(file).finally(() => file.close());
+}
+
+export async function readAt(file: FileHandle, offset: number, length: number): Promise<Buffer> {
+  const bytes = Buffer.allocUnsafe(length);
+  let done = 0;
+  while (done < length) {
+    const { bytesRead } = await file.read(bytes, done, length - done, offset + done);
+    if (bytesRead === 0) break;
+    done += bytesRead;
+  }
+  return bytes.subarray(0, done);
+}
