@@ -13,6 +13,13 @@ export class Snapshot implements AsyncDisposable {
   /** The snapshot or template that its sandbox last came from, or last took. */
   readonly parentId: string | null;
   readonly createdAt: Date;
+  readonly vcpus: number;
+  readonly memoryMiB: number;
+  readonly diskMiB: number;
+  /** Whom commands run as unless they say otherwise, as the image names them. */
+  readonly user: string;
+  /** Where commands run unless they say otherwise. */
+  readonly workdir: string;
   readonly #runtime: Runtime;
   readonly #owned: boolean;
   #name: string | null;
@@ -22,6 +29,9 @@ export class Snapshot implements AsyncDisposable {
     this.id = about.id;
     this.parentId = about.parentId;
     this.createdAt = new Date(about.createdAt);
+    ({ vcpus: this.vcpus, memoryMiB: this.memoryMiB, diskMiB: this.diskMiB } = about.shape);
+    this.user = about.context.image.user || "root";
+    this.workdir = about.context.image.cwd || "/";
     this.#runtime = runtime;
     this.#owned = owned;
     this.#name = name;
