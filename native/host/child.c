@@ -39,8 +39,8 @@ pid_t spawn_program(char *const *argv, char *const *env, const char *cwd, const 
     posix_spawnattr_init(&attributes);
     posix_spawnattr_setsigmask(&attributes, &none);
     posix_spawnattr_setsigdefault(&attributes, &all);
-    posix_spawnattr_setflags(&attributes,
-                             POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
+    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP | POSIX_SPAWN_SETSIGMASK |
+                                              POSIX_SPAWN_SETSIGDEF);
     int error = cwd ? posix_spawn_file_actions_addchdir_np(&actions, cwd) : 0;
     /* Through numbers above them all, so that no descriptor is overwritten before it is moved. */
     int spare = (int)count;

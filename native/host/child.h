@@ -14,8 +14,11 @@ extern const struct object_type child_type;
 /* Opens /proc/PID/pagemap, sure that the pid is still this child's. A descriptor or -errno. */
 int child_open_pagemap(struct child *child);
 
-/* Starts a program from PATH in a session of its own, with default signal handling. `fds[i]`
- * becomes its descriptor i, and -1 is /dev/null. `cwd` may be NULL. Returns the pid or -errno. */
+/* Starts a program from PATH with default signal handling. `fds[i]` becomes its descriptor i, and
+ * -1 is /dev/null. `cwd` may be NULL. Returns the pid or -errno.
+ *
+ * It gets a process group of its own, out of reach of Ctrl-C, but no session: Linux gives each
+ * session an equal share of the CPU, and a background job here would then not yield to it. */
 pid_t spawn_program(char *const *argv, char *const *env, const char *cwd, const int *fds,
                     size_t count);
 

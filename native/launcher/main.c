@@ -20,6 +20,7 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/prctl.h>
 #include <unistd.h>
 
@@ -35,6 +36,15 @@ enum { EXIT_CANNOT_LAUNCH = 127 };
 static int open_as_stdin(const char *path) {
     int fd = open(path, O_RDONLY | O_CLOEXEC);
     return fd < 0 || dup2(fd, STDIN_FILENO) < 0 ? cannot("open", path) : 0;
+}
+
+/* It stays in the host process's session, whose terminal it must not be able to open. */
+static void leave_terminal(void) {
+    int terminal = open("/dev/tty", O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (terminal >= 0) {
+        ioctl(terminal, TIOCNOTTY);
+        close(terminal);
+    }
 }
 
 static int confine(const struct plan *plan) {
@@ -53,6 +63,7 @@ static int confine(const struct plan *plan) {
 static int launch(const struct plan *plan, char **program) {
     if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0)
         return cannot("confine", *program);
+    leave_terminal();
     int error = plan->confined ? confine(plan) : 0;
     if (error)
         return error;

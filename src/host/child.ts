@@ -37,7 +37,7 @@ export function describeExit(exit: Exit): string {
   return exit.signal ? `was killed by ${exit.signal}` : `exited with code ${exit.code}`;
 }
 
-/** A process that dies with us. It has an empty environment and a session of its own. */
+/** A process that dies with us. It has an empty environment and no terminal. */
 export class Child implements AsyncDisposable {
   /** Our ends of the sockets that were asked for, in order. They close with the child. */
   readonly sockets: Socket[] = [];

@@ -1,5 +1,8 @@
 import { readFile } from "node:fs/promises";
+import { allSettled } from "../common/async.js";
+import { Cleanup } from "../common/cleanup.js";
 import { AgentEnvError, toAgentEnvError } from "../common/errors.js";
+import { MiB } from "../common/units.js";
 import type { Child } from "../host/child.js";
 import { systemError } from "../host/library.js";
 import type { Native } from "../host/native.js";
@@ -57,6 +60,18 @@ export function lostWithVmm(cause?: unknown): AgentEnvError {
   return new AgentEnvError("snapshot_lost", message, { cause });
 }
 
+/** The kernel looks at every resident page, so a large RAM is scanned in parts, side by side. */
+const MOST_SCANS = 8;
+const SMALLEST_SCAN_BYTES = 512 * MiB;
+
+/** The regions cut to a range of RAM, as `child_scan` takes them. */
+function piecesWithin(regions: readonly RamRegion[], from: number, to: number): number[] {
+  return regions.flatMap(({ address, offset, length, anonymous }) => {
+    const [start, end] = [Math.max(offset, from), Math.min(offset + length, to)];
+    return start < end ? [address + start - offset, start, end - start, +anonymous] : [];
+  });
+}
+
 /** The pages of a frozen VMM that are no longer the RAM file's, as a table that reads from it. */
 export async function scanRam(
   native: Native,
@@ -68,12 +83,15 @@ export async function scanRam(
     const error = systemError(errno, "read the VMM's memory");
     return Promise.reject(error.code === "ESRCH" ? lostWithVmm(error) : toAgentEnvError(error));
   });
-  const pieces = regions.flatMap((each) => [
-    each.address,
-    each.offset,
-    each.length,
-    +each.anonymous,
-  ]);
-  const numbers = [child.id, +withoutIoctl, ...pieces];
-  return new Table(native, await native.run("child_scan", numbers, { doing: "list dirty pages" }));
+  const size = Math.max(...regions.slice(-1).map((last) => last.offset + last.length));
+  const step = Math.ceil(size / MOST_SCANS / SMALLEST_SCAN_BYTES) * SMALLEST_SCAN_BYTES;
+  await using held = new Cleanup();
+  const scanFrom = async (from: number): Promise<Table> => {
+    const numbers = [child.id, +withoutIoctl, ...piecesWithin(regions, from, from + step)];
+    const id = await native.run("child_scan", numbers, { doing: "list dirty pages" });
+    return held.use(new Table(native, id));
+  };
+  const starts = Array.from({ length: Math.ceil(size / step) }, (_, index) => index * step);
+  const parts = await allSettled(starts.map(scanFrom));
+  return parts.length === 1 && parts[0] ? parts[0].retain() : await Table.merge(native, parts);
 }
