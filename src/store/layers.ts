@@ -121,7 +121,7 @@ export class Layers {
       const { file } = layer;
       if (!file) throw new Error("Cannot commit a layer that is not in a scratch file");
       const bytes = await finish();
-      const hashing = file.sums(bytes, CHUNK_BYTES, { background: true });
+      const hashing = file.sums(bytes, CHUNK_BYTES);
       await allSettled<unknown>([hashing, file.sync(bytes)]);
       const sums = await hashing;
       const id = sha256(sums);
