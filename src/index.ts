@@ -2,7 +2,7 @@ export { Fork, type Flattened, type ForkTimings } from "./api/fork.js";
 export type { HostCheck, HostReport } from "./api/host/report.js";
 export type { DoctorOptions, SetupOptions } from "./api/host/setup.js";
 export type { Machine, TemplateOptions } from "./api/machine-options.js";
-export type { Abortable, StartOptions, Watchable } from "./api/options.js";
+export type { Abortable, Watchable } from "./api/options.js";
 export { unwrap, type R } from "./api/result.js";
 export { Runtime } from "./api/runtime.js";
 export type { InRuntime, RuntimeEvents, RuntimeInfo, RuntimeOptions } from "./api/runtime.js";
@@ -15,13 +15,19 @@ export type {
 } from "./api/sandbox-options.js";
 export { Sandbox, type SandboxEvents } from "./api/sandbox.js";
 export { Snapshot } from "./api/snapshot.js";
+export type { Queueable, StartOptions } from "./api/start-options.js";
 export { Template } from "./api/template.js";
+export { WarmPool } from "./api/warm-pool.js";
 export { AgentEnvError } from "./common/errors.js";
 export type { ErrorCode, ErrorDetails, ErrorJson, Fault } from "./common/errors.js";
 export type { ExecResult } from "./common/exec-result.js";
 export type { OnProgress, Progress } from "./common/progress.js";
 export type { Env } from "./common/validate.js";
 export type { State } from "./machine/engine.js";
+export type { LifecycleEvent, LifecycleKind } from "./machine/lifecycle.js";
+export type { DiskMetrics, MemoryMetrics, SandboxMetrics } from "./machine/metrics.js";
+export type { NetworkPolicy, NetworkRules } from "./network/policy.js";
+export type { NetworkMetrics } from "./network/relay.js";
 export { Files, FileWatcher, GuestProcess, Processes, Shell } from "./api/guest/index.js";
 export type {
   CommandOptions,

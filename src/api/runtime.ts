@@ -4,6 +4,7 @@ import { AgentEnvError, toAgentEnvError } from "../common/errors.js";
 import type { Progress } from "../common/progress.js";
 import { parseArgument, parseOptions, signalSchema, text } from "../common/validate.js";
 import { Engine } from "../machine/engine.js";
+import type { LifecycleEvent } from "../machine/lifecycle.js";
 import { defaultHome } from "../store/home.js";
 import { announce } from "./announce.js";
 import { examine } from "./host/doctor.js";
@@ -25,6 +26,8 @@ export interface RuntimeOptions {
   transport?: "auto" | "fuse";
   /** `hardware` refuses software emulation, which is no security boundary. */
   isolation?: "any" | "hardware";
+  /** How many of its sandboxes may be running or crashed at once. No limit unless given. */
+  maxSandboxes?: number;
 }
 
 /** For every static call. */
@@ -45,6 +48,7 @@ export interface RuntimeEvents {
   /** Trouble that no call could return. */
   warning: [warning: AgentEnvError];
   progress: [progress: Progress];
+  lifecycle: [event: LifecycleEvent];
 }
 
 const vmmSchema = z.enum(["auto", "firecracker", "qemu"]);
@@ -55,6 +59,7 @@ const optionsSchema = z.strictObject({
   vmm: vmmSchema.optional(),
   transport: transportSchema.optional(),
   isolation: z.enum(["any", "hardware"]).default("any"),
+  maxSandboxes: z.number().int().min(1).optional(),
 });
 
 function fromEnvironment<T>(schema: z.ZodType<T>, variable: string): T {
@@ -71,6 +76,7 @@ export class Runtime extends EventEmitter<RuntimeEvents> implements AsyncDisposa
     super();
     const { name, accelerator } = engine.driver.identity;
     this.#engine = engine;
+    engine.lifecycle.listener = (event) => announce(this, "lifecycle", [event], engine.host.warn);
     this.info = Object.freeze({ vmm: name, accelerator, transport: engine.transports.disks.name });
   }
 

@@ -1,16 +1,10 @@
 import { z } from "zod";
-import { parseArgument, signalSchema, text } from "../common/validate.js";
+import { durationSchema, parseArgument, signalSchema, text } from "../common/validate.js";
 import type { State } from "../machine/engine.js";
-import {
-  metadataSchema,
-  nameSchema,
-  referenceSchema,
-  startShape,
-  type Abortable,
-  type StartOptions,
-} from "./options.js";
+import { metadataSchema, nameSchema, referenceSchema, type Abortable } from "./options.js";
 import { runtimeSchema, type InRuntime, type Runtime } from "./runtime.js";
 import { Snapshot } from "./snapshot.js";
+import { onExpireSchema, queueableShape, startShape, type StartOptions } from "./start-options.js";
 import { Template } from "./template.js";
 
 /** What {@link Sandbox.create} takes. Its runtime is that of its template or snapshot unless given. */
@@ -68,6 +62,18 @@ export const forkSchema = z.strictObject({
   capture: z.enum(["live", "sealed"]).default("live"),
   onFork: text.optional(),
 });
+
+/** @internal */
+export const resumeSchema = z.strictObject(queueableShape);
+
+/** @internal */
+export const resumeByIdSchema = z.strictObject({ ...queueableShape, runtime: runtimeSchema });
+
+/** @internal */
+export const ttlSchema = durationSchema.nullable();
+
+/** @internal */
+export const setTtlSchema = z.strictObject({ onExpire: onExpireSchema, signal: signalSchema });
 
 /** @internal */
 export const listSchema = z.strictObject({

@@ -10,7 +10,9 @@ import type { State } from "../machine/engine.js";
 import { forkMachine } from "../machine/fork.js";
 import { listSandboxes } from "../machine/list.js";
 import { killById, Machine } from "../machine/machine.js";
+import type { SandboxMetrics } from "../machine/metrics.js";
 import { takeSnapshot } from "../machine/snapshot.js";
+import { networkPolicySchema, type NetworkPolicy } from "../network/policy.js";
 import { announce } from "./announce.js";
 import { Fork } from "./fork.js";
 import * as guest from "./guest/index.js";
@@ -19,6 +21,7 @@ import { attempt, unwrap, type R } from "./result.js";
 import { inRuntime, staticSchema, type InRuntime, type Runtime } from "./runtime.js";
 import * as given from "./sandbox-options.js";
 import { Snapshot } from "./snapshot.js";
+import type { Queueable, StartOptions } from "./start-options.js";
 import type { Template } from "./template.js";
 
 /** The events of a {@link Sandbox}. */
@@ -75,15 +78,13 @@ export class Sandbox extends EventEmitter<SandboxEvents> implements AsyncDisposa
   }
 
   /** Takes up a sandbox that any process on the home has paused. Of many callers, one wins. */
-  static resume(id: string, options?: InRuntime & Abortable): R<Sandbox> {
+  static resume(id: string, options?: InRuntime & Queueable & Abortable): R<Sandbox> {
     return attempt(() => {
       const wanted = parseArgument(referenceSchema, id, "the sandbox's id");
-      return inRuntime(
-        parseOptions(staticSchema, options, "Sandbox.resume"),
-        async (runtime, signal) => {
-          return new Sandbox(runtime, await Machine.resume(runtime.engine, wanted, signal));
-        },
-      );
+      const o = parseOptions(given.resumeByIdSchema, options, "Sandbox.resume");
+      return inRuntime(o, async (runtime, signal) => {
+        return new Sandbox(runtime, await Machine.resume(runtime.engine, wanted, { ...o, signal }));
+      });
     });
   }
 
@@ -174,8 +175,28 @@ export class Sandbox extends EventEmitter<SandboxEvents> implements AsyncDisposa
     return this.#call(abortableSchema, options, "pause", (o) => this.#machine.pause(o.signal));
   }
 
-  resume(options?: Abortable): R<void> {
-    return this.#call(abortableSchema, options, "resume", (o) => this.#machine.resume(o.signal));
+  resume(options?: Queueable & Abortable): R<void> {
+    return this.#call(given.resumeSchema, options, "resume", (o) => this.#machine.resume(o));
+  }
+
+  /** Gives it this much running time from now, or with null no limit. */
+  setTtl(ttlMs: number | null, options?: Pick<StartOptions, "onExpire"> & Abortable): R<void> {
+    return this.#call(given.setTtlSchema, options, "setTtl", (o) => {
+      return this.#machine.setTtl(parseArgument(given.ttlSchema, ttlMs, "ttlMs"), o);
+    });
+  }
+
+  /** Replaces its policy at once. Open connections that the new one denies are reset. */
+  setNetwork(policy: NetworkPolicy, options?: Abortable): R<void> {
+    return this.#call(abortableSchema, options, "setNetwork", ({ signal }) => {
+      const parsed = parseArgument(networkPolicySchema, policy, "the network policy");
+      return this.#machine.setNetwork(parsed, signal);
+    });
+  }
+
+  /** What it uses of the host, and what its guest reports. */
+  metrics(options?: Abortable): R<SandboxMetrics> {
+    return this.#call(abortableSchema, options, "metrics", (o) => this.#machine.metrics(o.signal));
   }
 
   /** Ends it for good, also if it is paused. Killing twice is fine. */

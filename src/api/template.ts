@@ -1,12 +1,17 @@
+import { z } from "zod";
 import { baseTemplate } from "../build/base.js";
 import { AgentEnvError } from "../common/errors.js";
 import { parseArgument, parseOptions } from "../common/validate.js";
+import { Pool } from "../machine/warm-pool.js";
 import { infoOf, type SnapshotInfo } from "../store/snapshots.js";
 import { templateOptionsSchema, templateRequest, type TemplateOptions } from "./machine-options.js";
-import { referenceSchema, type Abortable } from "./options.js";
+import { abortableSchema, referenceSchema, type Abortable } from "./options.js";
 import { attempt, type R } from "./result.js";
 import { inRuntime, staticSchema, type InRuntime, type Runtime } from "./runtime.js";
 import { Snapshot } from "./snapshot.js";
+import { WarmPool } from "./warm-pool.js";
+
+const MOST_WARM = 1024;
 
 /** A booted machine that sandboxes start from. Equal inputs give the cached template. */
 export class Template {
@@ -60,6 +65,19 @@ export class Template {
 
   get name(): string | null {
     return this.snapshot.name;
+  }
+
+  /** Keeps `count` sandboxes running for `Sandbox.create` to take. Resolves once all are ready. */
+  warm(count: number, options?: Abortable): R<WarmPool> {
+    return attempt(() => {
+      const size = parseArgument(z.number().int().min(1).max(MOST_WARM), count, "count");
+      const o = parseOptions(abortableSchema, options, "warm");
+      const { runtime } = this.snapshot;
+      return runtime.engine.call(o.signal, async (signal) => {
+        await using checkpoint = await runtime.engine.snapshots.open(this.id, signal);
+        return new WarmPool(runtime, await Pool.open(runtime.engine, checkpoint, size, signal));
+      });
+    });
   }
 
   /** Sandboxes and snapshots that were built on it carry on. */

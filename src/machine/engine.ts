@@ -21,6 +21,8 @@ import { Stack } from "../volume/stack.js";
 import type { Transport } from "../volume/transport.js";
 import { Volume } from "../volume/volume.js";
 import { ownKernel } from "./own-kernel.js";
+import { Admission } from "./admission.js";
+import { Lifecycle } from "./lifecycle.js";
 
 /** A restore cannot resize a disk, so every drive slot has this size, whatever is in it. */
 export const SLOT_BYTES = 1024 * GiB;
@@ -28,6 +30,7 @@ export const SLOT_BYTES = 1024 * GiB;
 export interface EngineOptions extends VmmChoice {
   home: string;
   transport: TransportChoice;
+  maxSandboxes?: number;
   /** In place of the choice, for a guest that is not Linux and so can run where Linux cannot. */
   openDriver?: (host: Host) => Promise<VmmDriver>;
   warn(this: void, error: AgentEnvError): void;
@@ -64,6 +67,8 @@ export class Engine {
   readonly layers: Layers;
   readonly snapshots: Snapshots;
   readonly records: SandboxRecords;
+  readonly admission: Admission;
+  readonly lifecycle = new Lifecycle();
   /** By sandbox id. */
   readonly claimed = new Map<string, Claimed>();
   /** VMMs that start all at once only slow each other down. */
@@ -80,8 +85,10 @@ export class Engine {
     readonly driver: VmmDriver,
     readonly transports: Transports,
     parts: Cleanup,
+    maxSandboxes?: number,
   ) {
     this.host = home.host;
+    this.admission = this.extras.use(new Admission(home.root, maxSandboxes));
     this.layers = new Layers(home);
     this.snapshots = new Snapshots(home, this.layers);
     this.records = new SandboxRecords(home);
@@ -96,7 +103,7 @@ export class Engine {
     const driver = await (options.openDriver?.(host) ??
       chooseDriver(host, { ...options, ownKernel: ownKernel(home.root) }));
     const transports = await openTransports(home, driver, parts);
-    const engine = new Engine(home, driver, transports, parts.move());
+    const engine = new Engine(home, driver, transports, parts.move(), options.maxSandboxes);
     const reaping = reap(home, engine.snapshots.catalog, engine.layers.sweeper);
     await host.inBackground("clear what a dead runtime left", reaping);
     return engine;

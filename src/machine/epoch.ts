@@ -1,14 +1,17 @@
 import { setTimeout } from "node:timers/promises";
 import { abortable, throwIfAborted } from "../common/abort.js";
-import { deferred, ignore } from "../common/async.js";
+import { allSettled, deferred, ignore } from "../common/async.js";
 import { Cleanup, dispose } from "../common/cleanup.js";
 import { AgentEnvError, toAgentEnvError } from "../common/errors.js";
 import { Failure } from "../common/failure.js";
 import { Guest, type CommandDefaults } from "../guest/guest.js";
+import { Network } from "../network/network.js";
+import type { NetworkPolicy } from "../network/policy.js";
 import type { Checkpoint, Description } from "../store/checkpoint.js";
 import { lostWithVmm } from "../vmm/ram-map.js";
 import { awaitRoomToCapture, capture, type Capture, type CaptureMode } from "./capture.js";
 import type { Engine } from "./engine.js";
+import { changeNetwork, tellGuest } from "./guest-network.js";
 import { Vm } from "./vm.js";
 
 const GREETING_MS = 60_000;
@@ -20,6 +23,8 @@ export interface EpochOptions {
   /** The sandbox's, which the guest is told. */
   id: string;
   defaults: CommandDefaults;
+  /** In force from the guest's first packet. Off unless given, whatever a checkpoint had. */
+  network?: NetworkPolicy;
   signal?: AbortSignal;
 }
 
@@ -39,17 +44,24 @@ export class Epoch implements AsyncDisposable {
   /** Raised when the guest can no longer run, or when this is disposed. */
   readonly failure = new Failure();
   readonly guest: Guest;
+  readonly network: Network;
   readonly #engine: Engine;
   readonly #id: string;
   #vm: Vm;
   #watchVm: Disposable;
   #disposed?: Promise<void>;
 
-  private constructor(engine: Engine, vm: Vm, { id, defaults }: EpochOptions) {
+  private constructor(
+    engine: Engine,
+    vm: Vm,
+    { id, defaults }: EpochOptions,
+    was?: Description["network"],
+  ) {
     this.#engine = engine;
     this.#id = id;
     this.#vm = vm;
     this.guest = new Guest({ defaults, onFault: this.failure.raise });
+    this.network = new Network(engine.host, vm.vmm.nic, was?.known);
     this.failure.watch((error) => {
       this.guest.close(error);
       this.#vm.failure.raise(error);
@@ -59,7 +71,7 @@ export class Epoch implements AsyncDisposable {
 
   /** Takes over a VM that has just been booted. */
   static boot(engine: Engine, vm: Vm, options: EpochOptions): Promise<Epoch> {
-    return new Epoch(engine, vm, options).#begin(BOOT_MS, options.signal);
+    return new Epoch(engine, vm, options).#begin(BOOT_MS, options, false);
   }
 
   /** Loads a checkpoint at once, and runs it when `gate` resolves. */
@@ -72,11 +84,17 @@ export class Epoch implements AsyncDisposable {
       throwIfAborted(options.signal);
       return Vm.restore(engine, checkpoint);
     });
-    return new Epoch(engine, vm, options).#begin(GREETING_MS, options.signal, options.gate);
+    const was = checkpoint.about.network;
+    return new Epoch(engine, vm, options, was).#begin(GREETING_MS, options, was !== undefined);
   }
 
   get vm(): Vm {
     return this.#vm;
+  }
+
+  /** Not during a capture. A checkpoint records the policy, and sandboxes inherit it from there. */
+  setNetwork(policy: NetworkPolicy): Promise<void> {
+    return changeNetwork(this.#engine.host, this.guest, this.network, policy);
   }
 
   /** Captures the guest, and sets it going again. The caller awaits `resumed` before anything else. */
@@ -98,7 +116,12 @@ export class Epoch implements AsyncDisposable {
     this.failure.throwIfRaised();
     this.guest.detach();
     try {
-      return await capture(this.#engine, this.#vm, about, mode, signal);
+      const captured = await capture(this.#engine, this.#vm, { ...about }, mode, signal);
+      // Only now that the guest is frozen is the list of its look-ups complete.
+      const { policy } = this.network;
+      captured.checkpoint.about.network =
+        policy === "off" ? undefined : { policy, known: await this.network.known() };
+      return captured;
     } catch (error) {
       await this.resume();
       throw error;
@@ -113,18 +136,25 @@ export class Epoch implements AsyncDisposable {
   /** Ends the run, and settles the guest's pending calls with `reason`. */
   end(reason: AgentEnvError): Promise<void> {
     this.failure.raise(reason);
-    return (this.#disposed ??= dispose(this.#vm));
+    return (this.#disposed ??= allSettled([this.#vm, this.network].map(dispose)).then(ignore));
   }
 
   [Symbol.asyncDispose](): Promise<void> {
     return this.end(new AgentEnvError("interrupted", "The sandbox was stopped"));
   }
 
-  async #begin(deadlineMs: number, signal?: AbortSignal, gate?: Promise<void>): Promise<Epoch> {
+  async #begin(
+    deadlineMs: number,
+    options: EpochOptions & { gate?: Promise<void> },
+    wasOn: boolean,
+  ): Promise<Epoch> {
+    const { network = "off", gate, signal } = options;
     await using undo = new Cleanup();
     undo.use(this);
+    await abortable(this.network.set(network), signal);
     if (gate) await abortable(gate, signal);
     await abortable(this.#run(deadlineMs), signal);
+    await abortable(tellGuest(this.#engine.host, this.guest, wasOn, network !== "off"), signal);
     undo.move();
     return this;
   }
@@ -143,11 +173,19 @@ export class Epoch implements AsyncDisposable {
     }
   }
 
+  async #successor(checkpoint: Checkpoint): Promise<Vm> {
+    await using undo = new Cleanup();
+    const next = undo.use(await Vm.restore(this.#engine, checkpoint));
+    await this.network.plug(next.vmm.nic);
+    undo.move();
+    return next;
+  }
+
   /** Moves the guest to a new VM, and leaves the old one to the checkpoint that reads from it. */
   async #handOver(checkpoint: Checkpoint, commit: () => void): Promise<void> {
     const frozen = this.#vm;
     const { memory } = checkpoint;
-    const next = await Vm.restore(this.#engine, checkpoint).catch(async (error: unknown) => {
+    const next = await this.#successor(checkpoint).catch(async (error: unknown) => {
       await this.resume();
       throw error;
     });

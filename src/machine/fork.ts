@@ -3,6 +3,7 @@ import { allSettled, ignore } from "../common/async.js";
 import { Cleanup, dispose } from "../common/cleanup.js";
 import { MiB } from "../common/units.js";
 import type { SnapshotInfo } from "../store/snapshots.js";
+import type { Seat } from "./admission.js";
 import type { CaptureMode } from "./capture.js";
 import type { Branch } from "./epoch.js";
 import { Machine, type Settings } from "./machine.js";
@@ -22,7 +23,16 @@ export interface Forked {
 }
 
 /** All children or none. They load while the source comes back, and run once it is committed. */
-export async function forkMachine(source: Machine, request: ForkRequest): Promise<Forked> {
+export function forkMachine(source: Machine, request: ForkRequest): Promise<Forked> {
+  return source.engine.lifecycle.track("fork", { sandboxId: source.id }, async (details) => {
+    const forked = await fork(source, request);
+    details.snapshotId = forked.snapshot.about.id;
+    details.childIds = forked.children.map((child) => child.id);
+    return forked;
+  });
+}
+
+async function fork(source: Machine, request: ForkRequest): Promise<Forked> {
   const { count, capture, prepare, signal, ...settings } = request;
   const { engine } = source;
   const giveUp = new AbortController();
@@ -30,6 +40,14 @@ export async function forkMachine(source: Machine, request: ForkRequest): Promis
   await using held = new Cleanup();
   await using undo = new Cleanup();
   const started: Machine[] = [];
+  const seats: Seat[] = [];
+  undo.defer(() => seats.forEach((seat) => seat[Symbol.dispose]()));
+  const admit = async (): Promise<void> => {
+    const wish = { ...settings, signal, unless: source.epoch.failure };
+    seats.push(...(await engine.admission.admit(count, wish, 1)));
+  };
+  // A wait is outside the source's turn, so that it can still be paused, captured or killed.
+  if (settings.waitForCapacity) await admit();
   let starting: Promise<Machine[]> = Promise.resolve([]);
   undo.defer(async () => {
     giveUp.abort();
@@ -41,14 +59,23 @@ export async function forkMachine(source: Machine, request: ForkRequest): Promis
     { checkpoint, committed }: Branch,
     forkIndex: number,
   ): Promise<Machine> => {
-    const start = { ...settings, forkIndex, gate: committed, signal: giveUp.signal };
+    const start = {
+      ...settings,
+      forkIndex,
+      seat: seats[forkIndex],
+      gate: committed,
+      signal: giveUp.signal,
+    };
     const child = await Machine.start(engine, checkpoint, start);
     started.push(child);
     await prepare?.(child, giveUp.signal);
     return child;
   };
   let since = 0;
-  const before = (): Promise<void> => Promise.resolve(void (since = performance.now()));
+  const before = async (): Promise<void> => {
+    if (seats.length === 0) await admit();
+    since = performance.now();
+  };
   const { checkpoint, dirtyBytes } = await source.branch(capture, { signal, before }, (branch) => {
     held.use(branch.checkpoint.retain());
     const each = Array.from({ length: count }, (_, index) => startChild(branch, index));

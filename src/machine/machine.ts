@@ -3,23 +3,36 @@ import { abortable, throwIfAborted } from "../common/abort.js";
 import { allSettled, ignore } from "../common/async.js";
 import { Cleanup } from "../common/cleanup.js";
 import { AgentEnvError, hasCode } from "../common/errors.js";
+import { Failure } from "../common/failure.js";
 import { newId } from "../common/ids.js";
 import type { CommandDefaults, Guest } from "../guest/guest.js";
+import type { NetworkPolicy } from "../network/policy.js";
 import { Checkpoint, type Description } from "../store/checkpoint.js";
 import type { Context, Manifest } from "../store/manifest.js";
-import type { PausedRecord, SandboxFacts } from "../store/sandbox-records.js";
+import type { PausedRecord, SandboxFacts, TtlRecord } from "../store/sandbox-records.js";
+import type { Seat, SeatRequest } from "./admission.js";
 import type { CaptureMode } from "./capture.js";
 import type { Claimed, Engine, State } from "./engine.js";
 import { Epoch, type Branch } from "./epoch.js";
+import type { LifecycleKind } from "./lifecycle.js";
+import { Meter, type SandboxMetrics } from "./metrics.js";
+import { Ttl } from "./ttl.js";
+import { Pool } from "./warm-pool.js";
 
 /** What a caller may set for a sandbox that starts from a snapshot. */
 export interface Settings {
   env?: Record<string, string>;
   metadata?: Record<string, string>;
+  network?: NetworkPolicy;
+  ttlMs?: number;
+  onExpire?: TtlRecord["onExpire"];
+  waitForCapacity?: boolean;
 }
 
 export interface StartRequest extends Settings {
   forkIndex?: number;
+  /** Taken over. Without it, one is asked for. */
+  seat?: Seat;
   /** The guest is loaded at once, but runs only when this resolves. */
   gate?: Promise<void>;
   signal?: AbortSignal;
@@ -41,6 +54,13 @@ function commandDefaults(
   return { ...image, env: { ...image.env, ...env, AGENTENV_SANDBOX_ID: id, ...index } };
 }
 
+function policyOf({ network }: Description): NetworkPolicy {
+  return network?.policy ?? "off";
+}
+
+/** After a pause at the end of a TTL has failed, as on a full disk. */
+const EXPIRE_AGAIN_MS = 10_000;
+
 /** A sandbox's state machine. The calls that change its state run one at a time, in order. */
 export class Machine implements Claimed {
   onState?: (state: State) => void;
@@ -49,6 +69,12 @@ export class Machine implements Claimed {
   #error: AgentEnvError | null = null;
   #life: Life | null = null;
   #context: Context;
+  #policy: NetworkPolicy = "off";
+  /** Held while it is running or crashed, so that a rollback never lacks room. */
+  #seat: Seat | null = null;
+  readonly #ttl = new Ttl(() => this.#expire());
+  readonly #meter = new Meter();
+  readonly #killed = new Failure();
 
   private constructor(
     readonly engine: Engine,
@@ -58,37 +84,62 @@ export class Machine implements Claimed {
     this.#context = context;
   }
 
-  static async start(
+  static start(engine: Engine, checkpoint: Checkpoint, request: StartRequest): Promise<Machine> {
+    return engine.lifecycle.track(
+      "create",
+      { snapshotId: checkpoint.about.id },
+      async (details) => {
+        const machine = await Machine.#start(engine, checkpoint, request);
+        details.sandboxId = machine.id;
+        return machine;
+      },
+    );
+  }
+
+  static async #start(
     engine: Engine,
     checkpoint: Checkpoint,
     request: StartRequest,
   ): Promise<Machine> {
-    const { metadata = {}, forkIndex = null, env } = request;
-    const facts = { id: newId("sbx"), createdAt: new Date().toISOString(), metadata, forkIndex };
+    const { metadata = {}, forkIndex = null, env, ttlMs = null, onExpire = "kill" } = request;
+    await using undo = new Cleanup();
+    const warm = Pool.take(engine, checkpoint);
+    const seat = undo.use(warm?.seat ?? request.seat ?? (await engine.admission.admitOne(request)));
+    const id = warm?.id ?? newId("sbx");
+    const facts = { id, createdAt: new Date().toISOString(), metadata, forkIndex };
     const inherited = checkpoint.about.context;
     const context = { ...inherited, env: { ...inherited.env, ...env } };
     const machine = new Machine(engine, facts, context);
+    machine.#policy = request.network ?? policyOf(checkpoint.about);
+    machine.#ttl.record = { leftMs: ttlMs, onExpire };
 
-    await using undo = new Cleanup();
     undo.defer(() => engine.records.release(facts.id));
-    const restoring = machine
-      .#restore(checkpoint, context, request)
-      .then((epoch) => undo.use(epoch));
+    const restoring = warm
+      ? machine.#adopt(undo.use(warm.epoch), context)
+      : machine.#restore(checkpoint, context, request).then((epoch) => undo.use(epoch));
     await allSettled<unknown>([restoring, engine.records.claim(facts)]);
-    machine.#live(await restoring, checkpoint.about, context);
+    machine.#live(await restoring, checkpoint.about, context, seat);
     undo.move();
+    if (warm) setImmediate(() => engine.admission.review());
     return machine;
   }
 
   /** Takes up a sandbox that any runtime on this home has paused. */
-  static async resume(engine: Engine, id: string, signal?: AbortSignal): Promise<Machine> {
-    await using undo = new Cleanup();
-    const { facts, manifest } = await engine.records.claimPaused(id, signal);
-    undo.defer(() => engine.records.release(id));
-    const machine = new Machine(engine, facts, manifest.context);
-    await machine.#wake(manifest, signal);
-    undo.move();
-    return machine;
+  static resume(engine: Engine, id: string, request: SeatRequest): Promise<Machine> {
+    return engine.lifecycle.track("resume", { sandboxId: id }, async () => {
+      await using undo = new Cleanup();
+      const early = request.waitForCapacity
+        ? undo.use(await engine.admission.admitOne(request))
+        : null;
+      const record = await engine.records.claimPaused(id, request.signal);
+      undo.defer(() => engine.records.release(id));
+      const seat = early ?? undo.use(await engine.admission.admitOne(request));
+      const machine = new Machine(engine, record.facts, record.manifest.context);
+      machine.#recall(record);
+      await machine.#wake(record.manifest, seat, request.signal);
+      undo.move();
+      return machine;
+    });
   }
 
   get id(): string {
@@ -120,7 +171,7 @@ export class Machine implements Claimed {
     use: (branch: Branch) => T,
   ): Promise<T> {
     return this.#turn(o.signal, async () => {
-      this.#running();
+      await this.#meter.read(this.epoch);
       await o.before?.();
       const life = this.#running();
       await using branch = await life.epoch.branch(this.#describe(life), mode, o.signal);
@@ -132,11 +183,19 @@ export class Machine implements Claimed {
   }
 
   rollback(snapshotId: string, signal?: AbortSignal): Promise<void> {
+    const details = { sandboxId: this.id, snapshotId };
+    return this.engine.lifecycle.track("rollback", details, () =>
+      this.#rollback(snapshotId, signal),
+    );
+  }
+
+  #rollback(snapshotId: string, signal?: AbortSignal): Promise<void> {
     return this.#turn(signal, async () => {
       if (this.#state === "killed") throw this.#wrongState();
       await using to = await this.engine.snapshots.open(snapshotId, signal);
       await using undo = new Cleanup();
       if (this.#state === "paused") await this.#claimPaused(undo, signal);
+      const seat = this.#seat ?? undo.use(await this.engine.admission.admitOne({ signal }));
       const earlier = to.about.context;
       const context = {
         ...this.#context,
@@ -145,36 +204,55 @@ export class Machine implements Claimed {
       };
       const epoch = undo.use(await this.#restore(to, context, { signal }));
       if (this.#state === "crashed") await this.engine.records.claim(this.facts);
+      if (this.#life) await this.#meter.read(this.#life.epoch);
       undo.move();
       const ending = this.#endLife("rolled back");
-      this.#live(epoch, to.about, context);
+      this.#live(epoch, to.about, context, seat);
       await this.engine.host.inBackground("stop a VMM", ending);
     });
   }
 
   pause(signal?: AbortSignal): Promise<void> {
-    return this.#turn(signal, async () => {
-      const { engine, facts } = this;
-      const life = this.#running();
-      await using captured = await life.epoch.stop(this.#describe(life), "sealed", signal);
-      try {
-        const manifest = await abortable(captured.checkpoint.commit(engine.layers), signal);
-        await engine.records.writePaused({ facts, manifest });
-      } catch (error) {
-        await life.epoch.resume();
-        throw error;
-      }
-      await this.#leave("paused", () => engine.records.release(facts.id));
+    return this.#turn(signal, () => this.#pause(this.#ttl.record, signal));
+  }
+
+  resume({ signal, waitForCapacity }: SeatRequest): Promise<void> {
+    return this.#track("resume", async () => {
+      const { admission } = this.engine;
+      await using undo = new Cleanup();
+      // A wait is outside the turn, so that the sandbox can still be killed.
+      const waits = waitForCapacity && this.#state === "paused";
+      const wish = { signal, waitForCapacity, unless: this.#killed };
+      const early = waits ? undo.use(await admission.admitOne(wish)) : null;
+      await this.#turn(signal, async () => {
+        if (this.#state !== "paused") throw this.#wrongState();
+        await using inTurn = new Cleanup();
+        const { manifest } = await this.#claimPaused(inTurn, signal);
+        const seat = early ?? inTurn.use(await admission.admitOne({ signal }));
+        await this.#wake(manifest, seat, signal);
+        inTurn.move();
+      });
+      undo.move();
     });
   }
 
-  resume(signal?: AbortSignal): Promise<void> {
+  setNetwork(policy: NetworkPolicy, signal?: AbortSignal): Promise<void> {
     return this.#turn(signal, async () => {
-      if (this.#state !== "paused") throw this.#wrongState();
-      await using undo = new Cleanup();
-      await this.#wake((await this.#claimPaused(undo, signal)).manifest, signal);
-      undo.move();
+      await this.epoch.setNetwork(policy);
+      this.#policy = policy;
     });
+  }
+
+  setTtl(ttlMs: number | null, o: Pick<StartRequest, "onExpire" | "signal">): Promise<void> {
+    return this.#turn(o.signal, () => {
+      this.#running();
+      this.#ttl.record = { leftMs: ttlMs, onExpire: o.onExpire ?? this.#ttl.onExpire };
+    });
+  }
+
+  async metrics(signal?: AbortSignal): Promise<SandboxMetrics> {
+    const onHost = await this.#turn(signal, () => this.#meter.measure(this.epoch));
+    return onHost(await abortable(this.guest().usage(), signal));
   }
 
   kill(): Promise<void> {
@@ -193,7 +271,7 @@ export class Machine implements Claimed {
   }
 
   /** An abort takes a call out of the queue at once. One that has begun unwinds first. */
-  #turn<T>(signal: AbortSignal | undefined, work: () => Promise<T>): Promise<T> {
+  #turn<T>(signal: AbortSignal | undefined, work: () => T | Promise<T>): Promise<T> {
     let begun = false;
     const turn = this.#inTurn(() => {
       throwIfAborted(signal);
@@ -225,26 +303,75 @@ export class Machine implements Claimed {
     return Epoch.restore(this.engine, checkpoint, {
       id: this.id,
       defaults,
+      network: this.#policy,
       gate: o.gate,
       signal: o.signal,
     });
   }
 
+  async #adopt(epoch: Epoch, context: Context): Promise<Epoch> {
+    epoch.guest.defaults = commandDefaults(context, this.facts);
+    await epoch.setNetwork(this.#policy);
+    return epoch;
+  }
+
+  #track<T>(type: LifecycleKind, work: () => Promise<T>): Promise<T> {
+    return this.engine.lifecycle.track(type, { sandboxId: this.id }, work);
+  }
+
+  #pause(ttl: TtlRecord, signal?: AbortSignal): Promise<void> {
+    return this.#track("pause", async () => {
+      const { engine, facts } = this;
+      const life = this.#running();
+      await using captured = await life.epoch.stop(this.#describe(life), "sealed", signal);
+      try {
+        const manifest = await abortable(captured.checkpoint.commit(engine.layers), signal);
+        await engine.records.writePaused({ facts, manifest, ttl });
+      } catch (error) {
+        await life.epoch.resume();
+        throw error;
+      }
+      await this.#meter.read(life.epoch);
+      await this.#leave("paused", () => engine.records.release(facts.id));
+    });
+  }
+
+  #expire(): void {
+    const expiring = this.#inTurn(async () => {
+      const { leftMs, onExpire } = this.#ttl;
+      if (this.#state !== "running" || leftMs !== 0) return;
+      this.engine.lifecycle.note("expire", { sandboxId: this.id });
+      if (onExpire === "kill") return this.#killOwn();
+      this.#ttl.set(EXPIRE_AGAIN_MS);
+      await this.#pause({ leftMs: null, onExpire });
+    });
+    void this.engine.host.inBackground(`end sandbox ${this.id} after its TTL`, expiring);
+  }
+
+  /** Another process may have run it, and changed these, since this handle did. */
+  #recall({ manifest, ttl }: PausedRecord): void {
+    this.#policy = policyOf(manifest);
+    this.#ttl.record = ttl;
+  }
+
   async #claimPaused(undo: Cleanup, signal?: AbortSignal): Promise<PausedRecord> {
     const record = await this.engine.records.claimPaused(this.id, signal);
     undo.defer(() => this.engine.records.release(this.id));
+    this.#recall(record);
     return record;
   }
 
-  async #wake(manifest: Manifest, signal?: AbortSignal): Promise<void> {
+  async #wake(manifest: Manifest, seat: Seat, signal?: AbortSignal): Promise<void> {
     await using checkpoint = await Checkpoint.open(this.engine.layers, manifest, signal);
     const { context, parentId, id } = checkpoint.about;
     const epoch = await this.#restore(checkpoint, context, { signal });
     // The point of a pause is no snapshot that a caller could know as a parent.
-    this.#live(epoch, { ...checkpoint.about, id: parentId ?? id }, context);
+    this.#live(epoch, { ...checkpoint.about, id: parentId ?? id }, context, seat);
   }
 
-  #live(epoch: Epoch, about: Description, context: Context): void {
+  #live(epoch: Epoch, about: Description, context: Context, seat: Seat): void {
+    seat.started();
+    this.#seat = seat;
     this.#context = context;
     this.#error = null;
     this.engine.claimed.set(this.id, this);
@@ -264,6 +391,7 @@ export class Machine implements Claimed {
     });
     void this.engine.host.inBackground("clear a crashed sandbox", clearing);
     this.#setState("crashed");
+    this.engine.lifecycle.note("crash", { sandboxId: this.id, error });
   }
 
   async #endLife(how: string): Promise<void> {
@@ -276,27 +404,39 @@ export class Machine implements Claimed {
   async #killOwn(): Promise<void> {
     if (this.#state === "killed") return;
     const { records, layers } = this.engine;
-    await this.#leave("killed", async () => {
+    const unclaim = async (): Promise<void> => {
       if (await records.removeClaimed(this.id)) await layers.sweeper.sweep();
-    });
+    };
+    await this.#track("kill", () => this.#leave("killed", unclaim));
   }
 
   /** The state changes at once, but is announced only when the VMM has gone and the claim too. */
   async #leave(state: "paused" | "killed", unclaim: () => Promise<void>): Promise<void> {
-    this.#state = state;
+    const seat = this.#seat;
+    this.#seat = null;
+    this.#enter(state);
     if (state === "paused") this.#error = null;
     await using steps = new Cleanup();
     steps.defer(() => this.onState?.(state));
     steps.defer(
       () => this.engine.claimed.get(this.id) === this && this.engine.claimed.delete(this.id),
     );
+    if (seat) steps.use(seat);
     steps.defer(unclaim);
     await this.#endLife(state);
   }
 
+  #enter(state: State): void {
+    this.#state = state;
+    this.#ttl.setRunning(state === "running");
+    if (state === "killed") {
+      this.#killed.raise(new AgentEnvError("interrupted", `Sandbox ${this.id} was killed`));
+    }
+  }
+
   #setState(state: State): void {
     if (this.#state === state) return;
-    this.#state = state;
+    this.#enter(state);
     this.onState?.(state);
   }
 }
@@ -305,6 +445,8 @@ export class Machine implements Claimed {
 export async function killById(engine: Engine, id: string): Promise<void> {
   const own = engine.claimed.get(id);
   if (own) return own.kill();
-  await engine.records.removePaused(id);
-  await engine.layers.sweeper.sweep();
+  await engine.lifecycle.track("kill", { sandboxId: id }, async () => {
+    await engine.records.removePaused(id);
+    await engine.layers.sweeper.sweep();
+  });
 }

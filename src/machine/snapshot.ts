@@ -11,10 +11,15 @@ export interface SnapshotRequest {
   signal?: AbortSignal;
 }
 
-export async function takeSnapshot(
-  machine: Machine,
-  request: SnapshotRequest,
-): Promise<SnapshotInfo> {
+export function takeSnapshot(machine: Machine, request: SnapshotRequest): Promise<SnapshotInfo> {
+  return machine.engine.lifecycle.track("snapshot", { sandboxId: machine.id }, async (details) => {
+    const info = await take(machine, request);
+    details.snapshotId = info.about.id;
+    return info;
+  });
+}
+
+async function take(machine: Machine, request: SnapshotRequest): Promise<SnapshotInfo> {
   const { name, wait = "durable", signal } = request;
   const { snapshots, host } = machine.engine;
   await using undo = new Cleanup();

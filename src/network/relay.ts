@@ -67,8 +67,11 @@ export class Relay implements AsyncDisposable {
 
   /** It lets nothing through until `enforce`. */
   static async start(host: Host): Promise<Relay> {
-    const request = { program: nativePath("relay"), args: [], cwd: "/", launcher: LAUNCHER };
-    return new Relay(host, await host.spawn({ ...request, fds: ["socket"] }));
+    const request = { program: nativePath("relay"), args: [], launcher: LAUNCHER };
+    return new Relay(
+      host,
+      await host.spawn({ ...request, cwd: host.folder.path, fds: ["socket"] }),
+    );
   }
 
   get pid(): number {
@@ -78,7 +81,9 @@ export class Relay implements AsyncDisposable {
   /** Once this resolves, no packet passes that the rules deny. */
   async enforce(rules: RelayRules, known: readonly KnownName[] = []): Promise<void> {
     const now = Date.now();
-    const lessons = known.map(({ name, address, expiresAt }) => {
+    // They come from a manifest, and each becomes words of a command.
+    const sound = known.filter((each) => knownNameSchema.safeParse(each).success);
+    const lessons = sound.map(({ name, address, expiresAt }) => {
       return `learn ${name} ${address} ${Math.floor((expiresAt - now) / 1000)}`;
     });
     await this.#ask([

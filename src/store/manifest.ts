@@ -49,6 +49,16 @@ export const contextSchema = z.object({
 });
 export type Context = z.infer<typeof contextSchema>;
 
+const rules = z.array(z.string()).readonly().optional();
+
+/** A guest whose network is on: its policy, and the DNS answers that its programs may remember. */
+export const networkSchema = z.object({
+  policy: z.object({ allowOut: rules, denyOut: rules }),
+  known: z
+    .array(z.object({ name: z.string(), address: z.string(), expiresAt: z.number() }))
+    .readonly(),
+});
+
 export const manifestSchema = z.object({
   id: z.string(),
   parentId: z.string().nullable(),
@@ -56,6 +66,7 @@ export const manifestSchema = z.object({
   shape: machineShapeSchema,
   vmm: vmmIdentitySchema,
   context: contextSchema,
+  network: networkSchema.optional(),
   /** The VMM's own format, gzipped, in base 64. */
   deviceState: z.string(),
   memory: stackRefSchema,

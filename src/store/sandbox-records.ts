@@ -18,7 +18,18 @@ export const sandboxFactsSchema = z.object({
 });
 export type SandboxFacts = z.infer<typeof sandboxFactsSchema>;
 
-export const pausedRecordSchema = z.object({ facts: sandboxFactsSchema, manifest: manifestSchema });
+const ttlSchema = z.object({
+  /** Of running time. Null if it has no TTL. */
+  leftMs: z.number().nonnegative().nullable(),
+  onExpire: z.enum(["pause", "kill"]),
+});
+export type TtlRecord = z.infer<typeof ttlSchema>;
+
+export const pausedRecordSchema = z.object({
+  ttl: ttlSchema,
+  facts: sandboxFactsSchema,
+  manifest: manifestSchema,
+});
 export type PausedRecord = z.infer<typeof pausedRecordSchema>;
 
 const claimSchema = z.object({ facts: sandboxFactsSchema, state: z.enum(["running", "crashed"]) });

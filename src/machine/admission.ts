@@ -1,0 +1,186 @@
+import { statfs } from "node:fs/promises";
+import { onAbort, throwIfAborted } from "../common/abort.js";
+import { allSettled, deferred, startTimer, type Deferred } from "../common/async.js";
+import { dispose } from "../common/cleanup.js";
+import { AgentEnvError } from "../common/errors.js";
+import type { Failure } from "../common/failure.js";
+import { MiB } from "../common/units.js";
+import { availableMemoryBytes } from "../host/probes.js";
+
+/** About what a VMM and its relay take once the guest has run a few commands. */
+const START_BYTES = 48 * MiB;
+/** Left for the sandboxes that are running, and for the host process. */
+const MEMORY_RESERVE_BYTES = 256 * MiB;
+const DISK_RESERVE_BYTES = 256 * MiB;
+/** On a small file system, the reserve is this share of it. */
+const DISK_RESERVE_SHARE = 0.02;
+/** Nothing announces that the host has freed memory or disk. */
+const RECHECK_MS = 250;
+
+/** The right to run one sandbox. */
+export interface Seat extends Disposable {
+  /** From now on the host's free memory shows what this sandbox takes. */
+  started(): void;
+}
+
+export interface SeatRequest {
+  waitForCapacity?: boolean;
+  signal?: AbortSignal;
+  /** Ends the wait with its error. */
+  unless?: Failure;
+}
+
+/** Seats that are held in case someone comes, and given up when someone else does. */
+export interface Spare extends AsyncDisposable {
+  /** Frees one seat. False if it has none. */
+  yieldSeat(): Promise<boolean>;
+  /** There may be room again. */
+  refill(): void;
+}
+
+interface Waiter {
+  count: number;
+  waits: boolean;
+  seats: Deferred<Seat[]>;
+}
+
+const mib = (bytes: number): string => `${Math.floor(bytes / MiB)} MiB`;
+
+/** Decides whether there is room for more sandboxes, first come, first served. */
+export class Admission implements AsyncDisposable {
+  readonly spares = new Set<Spare>();
+  readonly #home: string;
+  readonly #most: number;
+  readonly #queue: Waiter[] = [];
+  #taken = 0;
+  #starting = 0;
+  #serving = false;
+  #changed = false;
+  #recheck: Disposable | undefined;
+
+  constructor(home: string, maxSandboxes = Infinity) {
+    this.#home = home;
+    this.#most = maxSandboxes;
+  }
+
+  /** All of them or none. `holding` is how many the caller has and will not give up meanwhile. */
+  async admit(count: number, request: SeatRequest, holding = 0): Promise<Seat[]> {
+    throwIfAborted(request.signal);
+    if (count + holding > this.#most) {
+      const message = `Cannot run ${count + holding} sandboxes at once: maxSandboxes is ${this.#most}`;
+      throw new AgentEnvError("capacity", message, { retryable: false });
+    }
+    const waiter = { count, waits: request.waitForCapacity ?? false, seats: deferred<Seat[]>() };
+    this.#queue.push(waiter);
+    const leave = (error: AgentEnvError): void => {
+      this.#refuse(waiter, error);
+      this.#serve();
+    };
+    using _aborted = onAbort(request.signal, leave);
+    using _failed = request.unless?.watch(leave);
+    this.#serve();
+    return await waiter.seats.promise;
+  }
+
+  async admitOne(request: SeatRequest): Promise<Seat> {
+    return (await this.admit(1, request))[0] as Seat;
+  }
+
+  /** For a spare: a seat that nobody else wants. Otherwise it throws `capacity`. */
+  async admitSpare(): Promise<Seat> {
+    const lack = (await this.#lack(1)) ?? (this.#queue.length > 0 ? "others are waiting" : null);
+    if (lack) throw new AgentEnvError("capacity", `There is no room for a warm sandbox: ${lack}`);
+    return this.#seat();
+  }
+
+  /** Hands out the room that there is, and lets the spares have the rest. */
+  review(): void {
+    this.#serve();
+  }
+
+  async [Symbol.asyncDispose](): Promise<void> {
+    await allSettled([...this.spares].map(dispose));
+  }
+
+  #seat(): Seat {
+    let [taken, starting] = [true, true];
+    this.#taken++;
+    this.#starting++;
+    const started = (): void => {
+      if (starting) this.#starting--;
+      starting = false;
+    };
+    const release = (): void => {
+      if (!taken) return;
+      taken = false;
+      started();
+      this.#taken--;
+      this.#serve();
+    };
+    return { started, [Symbol.dispose]: release };
+  }
+
+  /** Why there is no room for `count` more, or null. The counts are those of when it returns. */
+  async #lack(count: number): Promise<string | null> {
+    const [memory, disk] = await Promise.all([availableMemoryBytes(), statfs(this.#home)]);
+    if (this.#taken + count > this.#most) {
+      return `maxSandboxes is ${this.#most}, and ${this.#taken} are running`;
+    }
+    const needed = MEMORY_RESERVE_BYTES + (this.#starting + count) * START_BYTES;
+    if (memory < needed)
+      return `the host has ${mib(memory)} of memory free, and needs ${mib(needed)}`;
+    const reserve = Math.min(DISK_RESERVE_BYTES, DISK_RESERVE_SHARE * disk.blocks * disk.bsize);
+    const free = disk.bavail * disk.bsize;
+    return free < reserve
+      ? `${this.#home} has ${mib(free)} of disk free, and needs ${mib(reserve)}`
+      : null;
+  }
+
+  #refuse(waiter: Waiter, error: unknown): void {
+    const at = this.#queue.indexOf(waiter);
+    if (at >= 0) this.#queue.splice(at, 1);
+    waiter.seats.reject(error);
+  }
+
+  #serve(): void {
+    this.#changed = true;
+    if (this.#serving) return;
+    this.#serving = true;
+    void this.#serveAll();
+  }
+
+  async #serveAll(): Promise<void> {
+    this.#recheck?.[Symbol.dispose]();
+    for (let first; this.#changed && (first = this.#queue[0]);) {
+      const waiter = first;
+      this.#changed = false;
+      const moved = await this.#serveFirst(waiter).catch((error: unknown) => {
+        this.#refuse(waiter, error);
+        return true;
+      });
+      this.#changed ||= moved;
+    }
+    this.#serving = false;
+    if (this.#queue.length > 0) this.#recheck = startTimer(RECHECK_MS, () => this.#serve());
+    else for (const spare of this.spares) spare.refill();
+  }
+
+  /** Whether the queue may move on. */
+  async #serveFirst(first: Waiter): Promise<boolean> {
+    const lack = await this.#lack(first.count);
+    if (this.#queue[0] !== first) return true;
+    if (!lack) {
+      this.#queue.shift();
+      first.seats.resolve(Array.from({ length: first.count }, () => this.#seat()));
+      return true;
+    }
+    for (const spare of this.spares) if (await spare.yieldSeat()) return true;
+    const hasty = first.waits ? this.#queue.filter((each) => !each.waits) : [first];
+    for (const each of hasty) {
+      const what = each.count === 1 ? "a sandbox" : `${each.count} sandboxes`;
+      const why = each === first ? lack : `others are waiting, as ${lack}`;
+      this.#refuse(each, new AgentEnvError("capacity", `There is no room for ${what}: ${why}`));
+    }
+    return !first.waits;
+  }
+}

@@ -1,0 +1,49 @@
+import { ignore } from "../common/async.js";
+import { AgentEnvError } from "../common/errors.js";
+import type { Guest } from "../guest/guest.js";
+import type { Host } from "../host/host.js";
+import { GUEST_LINK } from "../network/link.js";
+import type { Network } from "../network/network.js";
+import type { NetworkPolicy } from "../network/policy.js";
+
+const GUEST_DEADLINE_MS = 60_000;
+
+function inTime(host: Host, work: Promise<void>): Promise<void> {
+  const late = (): AgentEnvError =>
+    new AgentEnvError("unavailable", "The guest did not set up its network card", {
+      fault: "guest",
+    });
+  return host.within(GUEST_DEADLINE_MS, work, late);
+}
+
+/**
+ * Tells a guest that has a new relay, or none any more. The policy does not depend on it: this
+ * only spares the guest's programs from waiting on connections that are gone.
+ */
+export async function tellGuest(
+  host: Host,
+  guest: Guest,
+  wasOn: boolean,
+  on: boolean,
+): Promise<void> {
+  // A kernel without CONFIG_INET_DIAG_DESTROY cannot. The relay then resets each when it next sends.
+  if (wasOn) await inTime(host, guest.resetConnections()).catch(ignore);
+  if (on !== wasOn) await inTime(host, guest.configureNetwork(on ? GUEST_LINK : null));
+}
+
+/** A change that closes something stands even if the guest does not follow it. */
+export async function changeNetwork(
+  host: Host,
+  guest: Guest,
+  network: Network,
+  policy: NetworkPolicy,
+): Promise<void> {
+  const [wasOn, on] = [network.policy !== "off", policy !== "off"];
+  await network.set(policy);
+  if (on === wasOn) return;
+  if (wasOn) return tellGuest(host, guest, wasOn, on).catch(ignore);
+  await tellGuest(host, guest, wasOn, on).catch(async (error: unknown) => {
+    await network.set("off");
+    throw error;
+  });
+}

@@ -1,0 +1,58 @@
+import { channel } from "node:diagnostics_channel";
+import { toAgentEnvError, type AgentEnvError } from "../common/errors.js";
+
+/** What happened to a sandbox. Later releases may add kinds. */
+export type LifecycleKind =
+  "create" | "fork" | "snapshot" | "rollback" | "pause" | "resume" | "expire" | "crash" | "kill";
+
+/**
+ * One step in a sandbox's life, sent when it has ended: as a runtime's `lifecycle` event, and on
+ * the diagnostics channel `agentenv:lifecycle`.
+ */
+export interface LifecycleEvent {
+  type: LifecycleKind;
+  /** Null only for a `create` that failed. */
+  sandboxId: string | null;
+  startedAt: Date;
+  /** 0 for `expire` and `crash`. */
+  durationMs: number;
+  /** Why the step failed, or why the sandbox crashed. */
+  error: AgentEnvError | null;
+  /** What it was created from or rolled back to, or what a `snapshot` or `fork` made. */
+  snapshotId?: string;
+  /** For a `fork`. Each child has had its own `create`. */
+  childIds?: string[];
+}
+
+type Details = Partial<Pick<LifecycleEvent, "sandboxId" | "snapshotId" | "childIds" | "error">>;
+
+const diagnostics = channel("agentenv:lifecycle");
+
+/** Times the steps of one runtime's sandboxes, and tells whoever listens. */
+export class Lifecycle {
+  listener?: (event: LifecycleEvent) => void;
+
+  note(type: LifecycleKind, details: Details, durationMs = 0): void {
+    const startedAt = new Date(Date.now() - durationMs);
+    const event = { type, sandboxId: null, startedAt, durationMs, error: null, ...details };
+    this.listener?.(event);
+    diagnostics.publish(event);
+  }
+
+  /** `work` may add to the details. */
+  async track<T>(
+    type: LifecycleKind,
+    details: Details,
+    work: (details: Details) => Promise<T>,
+  ): Promise<T> {
+    const since = performance.now();
+    try {
+      return await work(details);
+    } catch (error) {
+      details.error = toAgentEnvError(error);
+      throw error;
+    } finally {
+      this.note(type, details, performance.now() - since);
+    }
+  }
+}

@@ -1,0 +1,123 @@
+import { readFile } from "node:fs/promises";
+import { ignore } from "../common/async.js";
+import { AgentEnvError, messageOf } from "../common/errors.js";
+import { KiB } from "../common/units.js";
+import type { Guest } from "../guest/guest.js";
+import type { NetworkMetrics } from "../network/relay.js";
+import type { Epoch } from "./epoch.js";
+import type { Vm } from "./vm.js";
+
+/** A sandbox's memory. The first four are the host's view of its VMM. */
+export interface MemoryMetrics {
+  /** What is this sandbox's alone, in RAM or swap: killing it frees this much. */
+  privateBytes: number;
+  /** File pages that it maps, above all its snapshot's RAM. Others may map the same ones. */
+  sharedBytes: number;
+  /** Private memory in RAM, plus its part of what is shared (PSS). */
+  proportionalBytes: number;
+  /** Guest RAM that differs from what its VMM was restored from: what a capture has to carry. */
+  dirtyBytes: number;
+  /** As the guest reports them. */
+  usedBytes: number;
+  totalBytes: number;
+}
+
+/** A sandbox's disks. */
+export interface DiskMetrics {
+  /** Host disk that holds its writes since the last snapshot, fork or resume, to drives too. */
+  writtenBytes: number;
+  /** Of the root file system, as the guest reports them. */
+  usedBytes: number;
+  totalBytes: number;
+}
+
+/**
+ * What a sandbox uses. Its totals never fall: they last through forks, rollbacks and pauses, and
+ * start at 0 in a child and after `Sandbox.resume(id)`.
+ */
+export interface SandboxMetrics {
+  at: Date;
+  /** The host CPU time of its VMMs, in steps of 10 ms. */
+  cpuMs: number;
+  memory: MemoryMetrics;
+  disk: DiskMetrics;
+  network: NetworkMetrics;
+}
+
+type GuestUsage = Awaited<ReturnType<Guest["usage"]>>;
+
+/** USER_HZ is 100 on x86. */
+const TICK_MS = 10;
+
+async function cpuMsOf(pid: number): Promise<number> {
+  const stat = await readFile(`/proc/${pid}/stat`, "utf8");
+  // utime and stime are fields 14 and 15. The second field, a name, may hold anything.
+  const [user, system] = stat.slice(stat.lastIndexOf(")")).split(" ").slice(12, 14);
+  return (Number(user) + Number(system)) * TICK_MS;
+}
+
+async function hostMemoryOf(vm: Vm): Promise<Omit<MemoryMetrics, "usedBytes" | "totalBytes">> {
+  const rollup = await readFile(`/proc/${vm.vmm.process.pid}/smaps_rollup`, "utf8");
+  const bytes = (field: string): number =>
+    KiB * Number(new RegExp(`^${field}: +(\\d+)`, "m").exec(rollup)?.[1] ?? 0);
+  await using changed = await vm.vmm.changedMemory();
+  return {
+    privateBytes: bytes("Anonymous") + bytes("Swap"),
+    sharedBytes: bytes("Rss") - bytes("Anonymous"),
+    proportionalBytes: bytes("Pss"),
+    dirtyBytes: changed.dataBytes,
+  };
+}
+
+/** The sum of a counter whose source is replaced now and then. */
+class Total {
+  readonly #seen = new WeakMap<object, number>();
+  value = 0;
+
+  update(source: object, count: number): number {
+    this.value += count - (this.#seen.get(source) ?? 0);
+    this.#seen.set(source, count);
+    return this.value;
+  }
+}
+
+/** A sandbox's totals over all its VMMs and relays. Read it before any of them goes. */
+export class Meter {
+  readonly #cpu = new Total();
+  readonly #sent = new Total();
+  readonly #received = new Total();
+  readonly #denied = new Total();
+
+  async read({ vm, network }: Epoch): Promise<Pick<SandboxMetrics, "cpuMs" | "network">> {
+    const [cpuMs, traffic] = await Promise.all([
+      cpuMsOf(vm.vmm.process.pid).catch(ignore),
+      network.metrics(),
+    ]);
+    return {
+      cpuMs: cpuMs === undefined ? this.#cpu.value : this.#cpu.update(vm, cpuMs),
+      network: {
+        sentBytes: this.#sent.update(network, traffic.sentBytes),
+        receivedBytes: this.#received.update(network, traffic.receivedBytes),
+        denied: this.#denied.update(network, traffic.denied),
+        connections: traffic.connections,
+      },
+    };
+  }
+
+  /** Not during a capture. The guest's part is apart, since the guest may take its time. */
+  async measure(epoch: Epoch): Promise<(guest: GuestUsage) => SandboxMetrics> {
+    const { vm, failure } = epoch;
+    const writtenBytes = vm.disks.reduce((sum, disk) => sum + disk.writtenBytes, 0);
+    const totals = await this.read(epoch);
+    const memory = await hostMemoryOf(vm).catch((error: unknown) => {
+      const message = `Cannot read the VMM's memory use: ${messageOf(error)}`;
+      throw failure.error ?? new AgentEnvError("unavailable", message, { cause: error });
+    });
+    return (guest) => ({
+      at: new Date(),
+      ...totals,
+      memory: { ...memory, usedBytes: guest.memoryUsedBytes, totalBytes: guest.memoryTotalBytes },
+      disk: { writtenBytes, usedBytes: guest.diskUsedBytes, totalBytes: guest.diskTotalBytes },
+    });
+  }
+}

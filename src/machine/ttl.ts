@@ -1,0 +1,48 @@
+import { startTimer } from "../common/async.js";
+import type { TtlRecord } from "../store/sandbox-records.js";
+
+/** What is left of a sandbox's time to live. It counts down only while the sandbox runs. */
+export class Ttl {
+  onExpire: TtlRecord["onExpire"] = "kill";
+  readonly #expired: () => void;
+  #leftMs: number | null = null;
+  #runningSince: number | null = null;
+  #timer: Disposable | undefined;
+
+  constructor(expired: () => void) {
+    this.#expired = expired;
+  }
+
+  /** Null if there is no TTL. */
+  get leftMs(): number | null {
+    if (this.#leftMs === null || this.#runningSince === null) return this.#leftMs;
+    return Math.max(0, this.#leftMs - (performance.now() - this.#runningSince));
+  }
+
+  get record(): TtlRecord {
+    return { leftMs: this.leftMs, onExpire: this.onExpire };
+  }
+
+  set record({ leftMs, onExpire }: TtlRecord) {
+    this.onExpire = onExpire;
+    this.set(leftMs);
+  }
+
+  set(leftMs: number | null): void {
+    this.#restart(leftMs, this.#runningSince !== null);
+  }
+
+  setRunning(running: boolean): void {
+    this.#restart(this.leftMs, running);
+  }
+
+  #restart(leftMs: number | null, running: boolean): void {
+    this.#timer?.[Symbol.dispose]();
+    this.#leftMs = leftMs;
+    this.#runningSince = running ? performance.now() : null;
+    if (!running || leftMs === null) return;
+    // Node's timers count from the start of the loop's turn, and so can be early.
+    const fire = (): void => (this.leftMs === 0 ? this.#expired() : this.setRunning(true));
+    this.#timer = startTimer(Math.ceil(leftMs), fire);
+  }
+}
