@@ -32,6 +32,7 @@ const CODES: Partial<Record<string, ErrorCode>> = {
   ECANCELED: "interrupted",
   ECONNREFUSED: "unavailable",
   ECONNRESET: "unavailable",
+  EPIPE: "unavailable",
   ETIMEDOUT: "unavailable",
   EIO: "corrupt",
   EBADMSG: "corrupt",

@@ -28,7 +28,7 @@ class PortStream extends Duplex {
     let doing = `connect to port ${port} in the guest`;
     this.#call = guest.channel.open(Op.connect, new Writer().u32(port), {
       started: () => {
-        doing = `read from port ${port} in the guest`;
+        doing = `talk to port ${port} in the guest`;
         this.connected.resolve();
       },
       data: (lane, data) => {

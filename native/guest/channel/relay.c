@@ -15,6 +15,7 @@ struct relay {
     uint16_t port; /* 0 for a job. */
     int family;    /* Of the connection being made; 0 once it stands. */
     bool read_ended, write_ended;
+    int write_error; /* Reported after all that can still be read. */
 };
 
 static void destroy(struct relay *relay) {
@@ -31,13 +32,15 @@ static void advance(struct relay *relay) {
     struct stream *stream = relay->stream;
     if (relay->family)
         return;
-    stream_feed(stream, relay->socket.fd);
+    int error = stream_feed(stream, relay->socket.fd);
+    if (error && relay->port)
+        relay->write_error = error;
     if (stream->input_ended && !stream->input.size && !relay->write_ended) {
         shutdown(relay->socket.fd, SHUT_WR);
         relay->write_ended = true;
     }
-    if (relay->read_ended && (relay->write_ended || !relay->port)) {
-        finish(relay, 0);
+    if (relay->read_ended && (relay->write_ended || relay->write_error || !relay->port)) {
+        finish(relay, relay->write_error);
         return;
     }
     uint32_t events = stream->input.size ? EPOLLOUT : 0;

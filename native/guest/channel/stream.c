@@ -89,13 +89,13 @@ void stream_send(struct stream *stream, enum frame_type type, const void *data, 
     link_send(stream->all->link, type, 0, stream->id, data, size);
 }
 
-void stream_feed(struct stream *stream, int fd) {
+int stream_feed(struct stream *stream, int fd) {
     struct buffer *input = &stream->input;
     if (!input->size)
-        return;
+        return 0;
     int count = checked(write(fd, buffer_data(input), input->size));
     if (count == -EAGAIN || count == -EINTR)
-        return;
+        return 0;
     size_t taken = count < 0 ? input->size : (size_t)count;
     buffer_consume(input, taken);
     stream->consumed += (uint32_t)taken;
@@ -103,6 +103,7 @@ void stream_feed(struct stream *stream, int fd) {
         stream_send(stream, FRAME_CREDIT, &stream->consumed, sizeof stream->consumed);
         stream->consumed = 0;
     }
+    return count < 0 ? count : 0;
 }
 
 void stream_close(struct stream *stream, const void *result, size_t size) {

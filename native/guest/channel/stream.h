@@ -49,8 +49,8 @@ size_t stream_room(const struct stream *stream, int lane);
 void stream_write(struct stream *stream, int lane, const void *data, size_t size);
 void stream_send(struct stream *stream, enum frame_type type, const void *data, size_t size);
 
-/* Writes waiting input to a non-blocking `fd`. What it refuses for good, or -1, is dropped. */
-void stream_feed(struct stream *stream, int fd);
+/* Writes waiting input to a non-blocking `fd`. If that fails for good, the input is dropped. */
+int stream_feed(struct stream *stream, int fd);
 
 void stream_close(struct stream *stream, const void *result, size_t size);
 void stream_fail(struct stream *stream, int error, enum step step);

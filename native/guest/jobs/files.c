@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <sys/xattr.h>
@@ -126,22 +127,49 @@ int files_stat(struct job *job) {
     return error;
 }
 
+struct listed {
+    char *name;
+    bool is_dir;
+};
+
+static int by_name(const void *a, const void *b) {
+    return strcmp(((const struct listed *)a)->name, ((const struct listed *)b)->name);
+}
+
+/* Sorted here, since a huge folder would stall the host's event loop. */
+static struct listed *sorted_entries(DIR *listing, size_t *count) {
+    struct buffer all = {0};
+    for (struct dirent *entry; (entry = next_entry(listing));) {
+        struct listed listed = {copy_text(entry->d_name), is_folder(listing, entry)};
+        buffer_append(&all, &listed, sizeof listed);
+    }
+    *count = all.size / sizeof(struct listed);
+    if (*count)
+        qsort(all.memory, *count, sizeof(struct listed), by_name);
+    return (struct listed *)all.memory;
+}
+
 static int list_folder(struct describer *describer, int dir, const char *name, size_t levels) {
     DIR *listing = open_listing(dir, name);
     if (!listing)
         return -errno;
     int error = 0;
-    for (struct dirent *entry; !error && (entry = next_entry(listing));) {
-        size_t parent = path_push(&describer->path, entry->d_name);
-        error = describe(describer, dirfd(listing), entry->d_name, AT_SYMLINK_NOFOLLOW);
-        if (!error && levels > 1 && is_folder(listing, entry))
-            error = list_folder(describer, dirfd(listing), entry->d_name, levels - 1);
+    size_t count;
+    struct listed *entries = sorted_entries(listing, &count);
+    for (size_t i = 0; !error && i < count; i++) {
+        size_t parent = path_push(&describer->path, entries[i].name);
+        error = describe(describer, dirfd(listing), entries[i].name, AT_SYMLINK_NOFOLLOW);
+        if (!error && levels > 1 && entries[i].is_dir)
+            error = list_folder(describer, dirfd(listing), entries[i].name, levels - 1);
         /* An entry that has just gone, or a folder that is closed to us, does not spoil the rest.
          */
         if (error == -ENOENT || error == -EACCES)
             error = 0;
         path_pop(&describer->path, parent);
     }
+    while (count)
+        free(entries[--count].name);
+    free(entries);
     closedir(listing);
     return error;
 }

@@ -24,6 +24,7 @@ struct command {
     char *label; /* The host's description, which a listing hands back. */
     uint64_t started_us;
     bool announce, killed, unclaimed;
+    bool unwanted; /* Killed by someone attached, so nobody will come for its outcome. */
 };
 
 static void destroy(struct command *command) {
@@ -39,7 +40,7 @@ static void destroy(struct command *command) {
 
 static void on_drained(struct console *console) {
     struct command *command = CONTAINER(console, struct command, console);
-    if (console->streams) {
+    if (console->streams || command->unwanted) {
         console_report(console, &command->outcome);
         destroy(command);
         return;
@@ -140,6 +141,7 @@ static void on_control(struct stream *stream, struct reader *message) {
     struct command *command = stream->owner;
     uint32_t control = get_u32(message), first = get_u32(message), second = get_u32(message);
     if (control == CONTROL_SIGNAL) {
+        command->unwanted |= first == SIGKILL;
         send_signal(command, (int)first);
     } else if (control == CONTROL_RESIZE) {
         terminal_resize(command->console.input.fd, first, second);

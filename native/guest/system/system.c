@@ -92,7 +92,7 @@ static void fill_dev(struct system *system) {
 
 void system_start(struct system *system) {
     umask(022);
-    system->dev = mount_kernel_folder("devtmpfs", "/dev", "mode=755");
+    close(mount_kernel_folder("devtmpfs", "/dev", "mode=755"));
     system->pts = mount_kernel_folder("devpts", "/dev/pts", "gid=5,mode=620,ptmxmode=666");
     system->proc = mount_kernel_folder("proc", "/proc", NULL);
     close(mount_kernel_folder("sysfs", "/sys", NULL));

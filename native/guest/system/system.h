@@ -11,7 +11,7 @@
 #define AGENT_DIR "/dev/.agentenv"
 
 struct system {
-    int dev, pts, proc, cgroup; /* Folders. */
+    int pts, proc, cgroup; /* Folders. */
     int null, random;
     int hosts, hostname, resolver; /* What is mounted over their namesakes in /etc. */
     int addresses;                 /* A file in memory, in which network.c notes the card's own. */

@@ -115,7 +115,7 @@ export class Files {
     });
   }
 
-  /** What a folder holds, sorted by path. */
+  /** What a folder holds, sorted by name. */
   list(path: string, options?: o.ListOptions): R<FileInfo[]> {
     return attempt(() => {
       const args = [pathOf(path), parseOptions(schemas.list, options, "files.list")] as const;

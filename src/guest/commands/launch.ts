@@ -9,6 +9,7 @@ import { guestError, quoted, unknownUser } from "../failure.js";
 import type { Guest } from "../guest.js";
 
 const DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+const LONGEST_ARGUMENT = 128 * 1024;
 /** Past this a listing gives a description in part, so that it fits a record. */
 const LONGEST_LABEL = 128 * 1024;
 
@@ -36,9 +37,17 @@ export interface Launch {
 /** How a process ended. */
 export type ProcessExit = Omit<ExecResult, "stdout" | "stderr" | "truncated">;
 
+/** Linux takes no one argument over 128 KiB, so a longer script goes in pieces. */
+function shellArgv(script: string): string[] {
+  if (Buffer.byteLength(script) < LONGEST_ARGUMENT) return ["/bin/sh", "-c", script];
+  const pieces = script.match(/.{1,30000}/gsu) ?? [];
+  const joined = pieces.map((_, index) => `\${${index + 1}}`).join("");
+  return ["/bin/sh", "-c", `eval "set --;${joined}"`, "/bin/sh", ...pieces];
+}
+
 export function planLaunch(guest: Guest, command: Command, o: RunOptions): Launch {
   return {
-    argv: typeof command === "string" ? ["/bin/sh", "-c", command] : command,
+    argv: typeof command === "string" ? shellArgv(command) : command,
     cwd: guest.resolve(o.cwd ?? "").replace(/(?<=.)\/$/, ""),
     user: o.user ?? guest.defaults.user,
     env: {

@@ -75,7 +75,7 @@ export async function stat(
   return readInfo(full, await job.only());
 }
 
-/** Sorted by path. */
+/** By name, each folder followed by what it holds. */
 export async function list(
   guest: Guest,
   path: string,
@@ -93,7 +93,7 @@ export async function list(
     }
     found.push(readInfo(full, record.fields));
   }
-  return found.sort((a, b) => (a.path < b.path ? -1 : 1));
+  return found;
 }
 
 function trimmed(guest: Guest, path: string): string {
