@@ -23,7 +23,7 @@ export interface RuntimeOptions {
   /** Where templates, snapshots and paused sandboxes are kept. Many processes may share it. */
   home?: string;
   vmm?: "auto" | "firecracker" | "qemu";
-  transport?: "auto" | "fuse";
+  transport?: "auto" | "ublk" | "fuse";
   /** `hardware` refuses software emulation, which is no security boundary. */
   isolation?: "any" | "hardware";
   /** How many of its sandboxes may be running or crashed at once. No limit unless given. */
@@ -52,7 +52,7 @@ export interface RuntimeEvents {
 }
 
 const vmmSchema = z.enum(["auto", "firecracker", "qemu"]);
-const transportSchema = z.enum(["auto", "fuse"]);
+const transportSchema = z.enum(["auto", "ublk", "fuse"]);
 
 const optionsSchema = z.strictObject({
   home: text.pipe(z.string().min(1)).optional(),

@@ -31,6 +31,9 @@ export async function awaitRoomToCapture(vm: Vm, signal?: AbortSignal): Promise<
   for (const stack of stacks.filter((each) => each.unsettledDepth >= DEEPEST_UNSETTLED)) {
     await abortable(stack.settled(), signal);
   }
+  // What is written back now need not be while the guest is stopped.
+  const flushed = allSettled(vm.disks.map(async (disk) => disk.cache?.flush()));
+  await abortable(vm.failure.race(flushed), signal);
 }
 
 /** RAM as it is now: the frozen VMM's changed pages over its image, draining into a layer. */

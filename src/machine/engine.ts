@@ -52,9 +52,14 @@ interface Transports {
   emptySlotPath: string;
 }
 
-async function openTransports(home: Home, driver: VmmDriver, parts: Cleanup): Promise<Transports> {
+async function openTransports(
+  home: Home,
+  driver: VmmDriver,
+  choice: TransportChoice,
+  parts: Cleanup,
+): Promise<Transports> {
   const fuse = parts.use(await FuseTransport.mount(home.host));
-  const disks = await chooseTransport(fuse);
+  const disks = await chooseTransport(home.host, fuse, choice);
   if (disks !== fuse) parts.use(disks);
   await using nothing = await Stack.of(home, [], { size: SLOT_BYTES });
   const emptySlot = await fuse.attach(parts.use(new Volume(home, nothing, "read-only disk")));
@@ -102,7 +107,7 @@ export class Engine {
     const home = parts.use(await Home.open(host, options.home));
     const driver = await (options.openDriver?.(host) ??
       chooseDriver(host, { ...options, ownKernel: ownKernel(home.root) }));
-    const transports = await openTransports(home, driver, parts);
+    const transports = await openTransports(home, driver, options.transport, parts);
     const engine = new Engine(home, driver, transports, parts.move(), options.maxSandboxes);
     const reaping = reap(home, engine.snapshots.catalog, engine.layers.sweeper);
     await host.inBackground("clear what a dead runtime left", reaping);

@@ -1,9 +1,44 @@
-import type { FuseTransport } from "./fuse.js";
+import { AgentEnvError, hasCode, toAgentEnvError } from "../common/errors.js";
+import type { Host } from "../host/host.js";
 import type { Transport } from "./transport.js";
+import { ublkObstacle } from "./ublk-probe.js";
+import { UblkTransport } from "./ublk.js";
 
-export type TransportChoice = "auto" | "fuse";
+export type TransportChoice = "auto" | "ublk" | "fuse";
 
-/** The transport for disks. FUSE is there in any case, for RAM. */
-export function chooseTransport(fuse: FuseTransport): Promise<Transport> {
-  return Promise.resolve(fuse);
+function warnOfFuse(host: Host, what: string, thrown: unknown): void {
+  const cause = toAgentEnvError(thrown);
+  host.warn(new AgentEnvError(cause.code, `${what}: ${cause.message}`, { cause }));
+}
+
+/** Some kernels allow 64 devices in all. A snapshot does not depend on what carried it. */
+export function overflowing(host: Host, ublk: Transport, fuse: Transport): Transport {
+  let warned = false;
+  return {
+    name: ublk.name,
+    attach: (volume) =>
+      ublk.attach(volume).catch((error: unknown) => {
+        if (!hasCode(error, "capacity")) throw error;
+        if (!warned) warnOfFuse(host, "Further volumes go through FUSE", error);
+        warned = true;
+        return fuse.attach(volume);
+      }),
+    [Symbol.asyncDispose]: () => ublk[Symbol.asyncDispose](),
+  };
+}
+
+/** The transport for disks. FUSE is there in any case, for RAM and for empty drive slots. */
+export async function chooseTransport(
+  host: Host,
+  fuse: Transport,
+  choice: TransportChoice,
+): Promise<Transport> {
+  if (choice === "ublk") return UblkTransport.open(host);
+  if (choice === "fuse" || (await ublkObstacle())) return fuse;
+  try {
+    return overflowing(host, await UblkTransport.open(host), fuse);
+  } catch (error) {
+    warnOfFuse(host, "Volumes go through FUSE", error);
+    return fuse;
+  }
 }

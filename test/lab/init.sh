@@ -37,6 +37,7 @@ chmod 666 /dev/fuse /dev/kvm /dev/net/tun
 mount --move /dev /new/dev
 ip link set lo up
 hostname lab
+echo 0 >/new/sys/module/kvm/parameters/report_ignored_msrs
 
 # Not a chroot, in which the kernel would refuse to make user namespaces.
 mkdir /new/run/lab

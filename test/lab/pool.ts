@@ -1,18 +1,32 @@
 import { EventEmitter } from "node:events";
+import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import type { PoolOptions, PoolRunnerInitializer, PoolWorker } from "vitest/node";
+import { sha256 } from "../../src/common/ids.js";
+import { Lock } from "../../src/host/lock.js";
+import { fixtureCache } from "../support/debian-image.js";
 import { encode, onMessages } from "./frames.mjs";
 import { startLab, type Lab } from "./lab.js";
 
 const WORKER = fileURLToPath(new URL("worker.mjs", import.meta.url));
 
 /** Through a pipe, as Node would tie up one of its four file threads to read a device. */
-const WITH_CHANNEL = 'exec 3<>/dev/lab-channel; exec "$@" < <(cat <&3)';
+const START =
+  'find "$TMPDIR" -mindepth 1 -delete; exec 3<>/dev/lab-channel; exec "$@" < <(cat <&3)';
+
+/** A disk that keeps the templates from run to run, unless another run is using it now. */
+async function lastingDisk(root: string, env: PoolOptions["env"]) {
+  const firecracker = env.AGENTENV_VMM === "qemu" ? null : env.AGENTENV_FIRECRACKER;
+  const path = join(fixtureCache, `lab-disk-${sha256(`${root} ${firecracker}`).slice(0, 12)}`);
+  const lock = await Lock.tryMutex(`${path}.lock`);
+  return lock && { path, lock };
+}
 
 /** Only the tests run in the lab. Vitest compiles and reports outside, at native speed. */
 class LabWorker extends EventEmitter implements PoolWorker {
   readonly name = "lab";
   #lab!: Lab;
+  #ended!: Promise<void>;
 
   constructor(
     readonly options: PoolOptions,
@@ -25,31 +39,34 @@ class LabWorker extends EventEmitter implements PoolWorker {
     const { env, execArgv, project } = this.options;
     const ours = Object.entries(env).filter(([name]) => /^(AGENTENV_|VITEST|NODE_ENV)/.test(name));
     const node = [...this.wrapper, process.execPath, ...execArgv, WORKER];
-    const lab = await startLab(["bash", "-c", WITH_CHANNEL, "bash", ...node], {
-      env: Object.fromEntries(ours),
+    const disk = await lastingDisk(project.config.root, env);
+    const lab = await startLab(["bash", "-c", START, "bash", ...node], {
+      env: { ...Object.fromEntries(ours), AGENTENV_TEST_TEMPLATES: "/scratch/templates" },
       cwd: project.config.root,
       cpus: Number(process.env.AGENTENV_LAB_CPUS ?? 1),
       memoryMiB: 6144,
-      disk: process.env.AGENTENV_LAB_DISK,
+      disk: process.env.AGENTENV_LAB_DISK ?? disk?.path,
     });
     this.#lab = lab;
     lab.stdout.pipe(process.stdout);
     lab.stderr.pipe(process.stderr);
     onMessages(lab.channel, (message) => this.emit("message", message));
-    lab.exited.then(
-      () => this.emit("exit"),
-      (error) => this.emit("error", error),
-    );
+    this.#ended = lab.exited
+      .catch((error) => {
+        console.error(error);
+        process.exitCode = 1;
+      })
+      .then(() => disk?.lock[Symbol.asyncDispose]())
+      .then(() => void this.emit("exit"));
   }
 
   send(message: unknown) {
     this.#lab.channel.write(encode(message));
   }
 
-  /** Rejects if a process that cannot be killed was left behind. */
   async stop() {
     this.send("exit");
-    await this.#lab.exited;
+    await this.#ended;
   }
 
   deserialize(message: unknown) {

@@ -66,5 +66,5 @@ export default defineConfig(async () => {
   await labKernel();
   const projects =
     process.env.AGENTENV_VMM || process.env.AGENTENV_TRANSPORT ? chosen() : standard();
-  return { root, test: { projects, teardownTimeout: 120_000 } };
+  return { root, test: { projects, globalSetup: "test/lab/prepare.ts", teardownTimeout: 120_000 } };
 });

@@ -17,6 +17,9 @@ export const EMULATED_CPU = "max,-erms,-fsrm,-la57,-svm";
 /** In an option list a comma is written twice. */
 const quoted = (text: string): string => text.replaceAll(",", ",,");
 
+/** Not just any path under /dev: TMPDIR, and with it the FUSE mount, may be in /dev/shm. */
+const isDevice = (path: string): boolean => /\/ublkb\d+$/.test(path);
+
 /** The machine, which must be the same at a restore as it was at the boot. */
 export function machineArguments(launch: Launch, accelerator: Accelerator): string[] {
   const { shape, ramPath, diskPaths } = launch;
@@ -29,12 +32,12 @@ export function machineArguments(launch: Launch, accelerator: Accelerator): stri
   ];
   const disks = diskPaths.map((filename, index) =>
     JSON.stringify({
-      driver: filename.startsWith("/dev/") ? "host_device" : "file",
+      driver: isDevice(filename) ? "host_device" : "file",
       "node-name": `disk${index}`,
       filename,
       locking: "off",
       discard: "unmap",
-      cache: { "no-flush": true },
+      cache: { "no-flush": true, direct: isDevice(filename) },
     }),
   );
   return [
