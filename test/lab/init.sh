@@ -38,6 +38,8 @@ mount --move /dev /new/dev
 ip link set lo up
 hostname lab
 echo 0 >/new/sys/module/kvm/parameters/report_ignored_msrs
+# An idle guest must not spin the one emulated CPU.
+echo 0 >/new/sys/module/kvm/parameters/halt_poll_ns
 
 # Not a chroot, in which the kernel would refuse to make user namespaces.
 mkdir /new/run/lab

@@ -2,9 +2,9 @@
 import { fileURLToPath } from "node:url";
 import { defineConfig } from "vitest/config";
 import { labKernel, whyNoLab } from "./kernel.js";
+import { CONFORMANCE, hasFirecracker, isPairingNamed, PAIRINGS } from "./pairings.js";
 import { labPool } from "./pool.js";
 
-const CONFORMANCE = ["test/core/**/*.test.ts", "test/guest/**/*.test.ts"];
 const NETWORKED = "test/**/*.net.test.ts";
 const SLOW_MS = 900_000;
 
@@ -28,22 +28,16 @@ const project = (name: string, test: object) => ({
   },
 });
 
-function pairing(vmm: string, transport: string) {
-  const name = `${vmm}+${transport}`;
-  if (vmm === "firecracker" && !process.env.AGENTENV_FIRECRACKER) {
-    console.warn(`Skipping ${name}: AGENTENV_FIRECRACKER names no binary.`);
-    return [];
+/** QEMU on FUSE is left out, as `npm test` runs it anywhere. */
+async function standard() {
+  const projects = [project("ublk", { include: ["test/volume/ublk*.test.ts"] })];
+  for (const { name, env } of PAIRINGS.filter((each) => each.name !== "qemu+fuse")) {
+    if (env.AGENTENV_VMM === "qemu" || (await hasFirecracker())) {
+      projects.push(project(name, { include: CONFORMANCE, env }));
+    } else console.warn(`Skipping ${name}: set AGENTENV_FIRECRACKER to a Firecracker binary.`);
   }
-  const env = { AGENTENV_VMM: vmm, AGENTENV_TRANSPORT: transport };
-  return [project(name, { include: CONFORMANCE, env })];
+  return projects;
 }
-
-const standard = () => [
-  project("ublk", { include: ["test/volume/ublk*.test.ts"] }),
-  ...pairing("firecracker", "ublk"),
-  ...pairing("firecracker", "fuse"),
-  ...pairing("qemu", "ublk"),
-];
 
 /** Whatever files the command line names, on the pairing that the environment names. */
 const chosen = () => [
@@ -64,7 +58,6 @@ export default defineConfig(async () => {
     return { root, test: { include: [], passWithNoTests: true } };
   }
   await labKernel();
-  const projects =
-    process.env.AGENTENV_VMM || process.env.AGENTENV_TRANSPORT ? chosen() : standard();
+  const projects = isPairingNamed() ? chosen() : await standard();
   return { root, test: { projects, globalSetup: "test/lab/prepare.ts", teardownTimeout: 120_000 } };
 });
