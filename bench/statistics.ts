@@ -24,3 +24,17 @@ export async function time(work: () => PromiseLike<unknown>): Promise<number> {
   await work();
   return performance.now() - since;
 }
+
+/** Takes each measure in turn, round after round, so that drift meets all alike. Gives the medians. */
+export async function interleaved<Name extends string>(
+  rounds: number,
+  measures: Record<Name, () => Promise<number>>,
+): Promise<Record<Name, number>> {
+  const entries = Object.entries<() => Promise<number>>(measures);
+  const samples = entries.map((): number[] => []);
+  for (let round = 0; round < rounds; round++) {
+    for (const [index, [, measure]] of entries.entries()) samples[index]?.push(await measure());
+  }
+  const medians = entries.map(([name], index) => [name, median(samples[index] ?? [])]);
+  return Object.fromEntries(medians) as Record<Name, number>;
+}

@@ -3,7 +3,7 @@ import { unwrap } from "../../src/index.js";
 import { sh } from "../../test/support/guest-tools.js";
 import { openPrepared } from "../prepared.js";
 import type { Suite } from "../report.js";
-import { median } from "../statistics.js";
+import { interleaved } from "../statistics.js";
 
 const suite: Suite = async (report, { quick }) => {
   await using prepared = await openPrepared(report);
@@ -13,14 +13,13 @@ const suite: Suite = async (report, { quick }) => {
     await using fork = await unwrap(source.fork());
     return fork.timings.pausedMs;
   };
-  const [none, written]: [number[], number[]] = [[], []];
-  for (let round = 0; round < (quick ? 3 : 5); round++) {
-    none.push(await pauseAfter(0));
-    written.push(await pauseAfter(1024));
-  }
-  report.figure("source paused, no disk writes", median(none), "ms");
-  report.figure("source paused, after 1 GiB of direct disk writes", median(written), "ms");
-  report.target("pause after 1 GiB of disk writes, against none", median(written) / median(none), {
+  const { none, written } = await interleaved(quick ? 3 : 5, {
+    none: () => pauseAfter(0),
+    written: () => pauseAfter(1024),
+  });
+  report.figure("source paused, no disk writes", none, "ms");
+  report.figure("source paused, after 1 GiB of direct disk writes", written, "ms");
+  report.target("pause after 1 GiB of disk writes, against none", written / none, {
     atMost: 2,
   });
 };

@@ -19,6 +19,17 @@ export class Model {
     return new Model({ ram: Buffer.alloc(BLOCKS * BLOCK), disk: Buffer.alloc(BLOCKS * BLOCK) });
   }
 
+  static fromBytes(bytes: Buffer): Model {
+    return new Model({
+      ram: bytes.subarray(0, BLOCKS * BLOCK),
+      disk: bytes.subarray(BLOCKS * BLOCK),
+    });
+  }
+
+  toBytes(): Buffer {
+    return Buffer.concat([this.content.ram, this.content.disk]);
+  }
+
   /** Writes a run of blocks to each file, of text or of zeros, and gives the model after that. */
   async write(sandbox: Sandbox, random: (below: number) => number): Promise<Model> {
     const next = { ram: Buffer.from(this.content.ram), disk: Buffer.from(this.content.disk) };

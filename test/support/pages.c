@@ -2,6 +2,7 @@
  *
  *   pages fill FILE MIB SEED [STRIDE]   writes every STRIDE-th page through a shared mapping
  *   pages disk FILE MIB SEED            writes past the guest's cache
+ *   pages io FILE MIB read|write BYTES COUNT   past the cache; small blocks in random order
  *   pages sum FILE                      prints a checksum of all of it */
 #include <fcntl.h>
 #include <inttypes.h>
@@ -34,12 +35,29 @@ static int sum(int fd) {
     return printf("%016" PRIx64 "\n", total) < 0;
 }
 
+static int transfer(const char *path, uint64_t mib, int writing, uint64_t bytes, uint64_t count) {
+    static _Alignas(4096) uint64_t block[MIB / 8];
+    uint64_t state = 1, blocks = mib * MIB / bytes;
+    fill(block, bytes / 4096, 1, &state);
+    int fd = open(path, O_RDWR | O_DIRECT);
+    for (uint64_t i = 0; i < count; i++) {
+        off_t at = (off_t)((bytes < MIB ? i * 40503 : i) % blocks * bytes);
+        if ((writing ? pwrite(fd, block, bytes, at) : pread(fd, block, bytes, at)) !=
+            (ssize_t)bytes)
+            return 1;
+    }
+    return 0;
+}
+
 int main(int argc, char **argv) {
     if (argc == 3)
         return sum(open(argv[2], O_RDONLY));
     if (argc < 5)
         return 2;
     uint64_t mib = strtoull(argv[3], NULL, 10), state = strtoull(argv[4], NULL, 10);
+    if (argc == 7)
+        return transfer(argv[2], mib, strcmp(argv[4], "write") == 0, strtoull(argv[5], NULL, 10),
+                        strtoull(argv[6], NULL, 10));
     if (strcmp(argv[1], "disk") == 0) {
         static _Alignas(4096) uint64_t block[MIB / 8];
         int fd = open(argv[2], O_WRONLY | O_CREAT | O_DIRECT, 0644);

@@ -1,0 +1,61 @@
+/** The baseline for the library's volumes: the same VMM and guest, on flat files. */
+import { mkdir, open, rm } from "node:fs/promises";
+import { execIn } from "../src/api/guest/index.js";
+import { Cleanup } from "../src/common/cleanup.js";
+import { Failure } from "../src/common/failure.js";
+import { MiB } from "../src/common/units.js";
+import { Guest } from "../src/guest/guest.js";
+import { unwrap } from "../src/index.js";
+import type { Engine } from "../src/machine/engine.js";
+import type { Stack } from "../src/volume/stack.js";
+
+const STEP = MiB;
+const ZEROS = Buffer.alloc(STEP);
+
+/** Open to all, since the VMM may be another user. It lies in a folder that only we can enter. */
+async function flatten(stack: Stack, path: string): Promise<void> {
+  const file = await open(path, "w");
+  await file.chmod(0o666);
+  await file.truncate(stack.size);
+  for (let at = 0; at < stack.size; at += STEP) {
+    const bytes = await stack.view.read(at, STEP);
+    if (!bytes.equals(ZEROS)) await file.write(bytes, 0, STEP, at);
+  }
+  await file.close();
+}
+
+/** Writes a snapshot out flat. `start` restores it, up to the guest's greeting. */
+export async function openBare(engine: Engine, snapshotId: string) {
+  await using checkpoint = await engine.snapshots.open(snapshotId);
+  const { deviceState, about } = checkpoint;
+  const [ramPath, diskPath] = [engine.home.scratchPath(), engine.home.scratchPath()];
+  await flatten(checkpoint.memory, ramPath);
+  await flatten(checkpoint.disks[0] as Stack, diskPath);
+  const slots = Array<string>(about.shape.driveSlots).fill(engine.transports.emptySlotPath);
+
+  /** They all share one disk file, so only the last may write to it. */
+  const start = async () => {
+    await using parts = new Cleanup();
+    const folder = engine.host.folder.newPath("vm");
+    await mkdir(folder);
+    parts.defer(() => rm(folder, { recursive: true }));
+    const failure = new Failure();
+    const launch = {
+      shape: about.shape,
+      folder,
+      ramPath,
+      diskPaths: [diskPath, ...slots],
+      failure,
+    };
+    const vmm = parts.use(await engine.driver.restore(launch, deviceState));
+    const guest = new Guest({ defaults: about.context.image, onFault: failure.raise });
+    failure.watch((error) => guest.close(error));
+    await guest.greet(await vmm.run(), { id: "bare" });
+    const kept = parts.move();
+    return {
+      run: (command: string) => unwrap(execIn(() => guest, command, { check: true })),
+      [Symbol.asyncDispose]: () => kept[Symbol.asyncDispose](),
+    };
+  };
+  return { start };
+}

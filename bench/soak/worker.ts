@@ -1,0 +1,63 @@
+/** One of the soak's processes. It plays until it is told to stop, or is killed. */
+import { setTimeout } from "node:timers/promises";
+import { hasCode } from "../../src/common/errors.js";
+import { Runtime, unwrap, type ErrorCode } from "../../src/index.js";
+import { seeded } from "../../test/support/seeded.js";
+import { Ledger } from "./ledger.js";
+import { Player } from "./moves.js";
+import { ownResources, type News, type Resources } from "./resources.js";
+
+const [home = "", store = "", ledger = "", templateId = "", seed = "0"] = process.argv.slice(2);
+const tell = (news: News): Promise<unknown> =>
+  new Promise((resolve) => process.send?.(news, resolve));
+
+/** Moves that another process can get in ahead of. */
+const RACED: Record<string, ErrorCode[]> = {
+  resume: ["invalid_state", "not_found"],
+  borrow: ["not_found"],
+  name: ["not_found"],
+};
+const WARM_UP_MOVES = 30;
+
+let stopping = false;
+process.once("message", () => (stopping = true));
+await using runtime = await unwrap(Runtime.open({ home, store }));
+runtime.on("warning", (warning) => {
+  if (hasCode(warning, "host_unsupported", "snapshot_lost")) return;
+  console.error("An unexpected warning:", warning);
+  process.exit(1);
+});
+await tell({ folder: runtime.engine.host.folder.path });
+const player = new Player(runtime, templateId, new Ledger(ledger), seeded(Number(seed)));
+
+async function outcomeOf(move: string, work: Promise<void>): Promise<string> {
+  const lost: ErrorCode[] = ["vmm_lost", "snapshot_lost"];
+  try {
+    await work;
+    return "ok";
+  } catch (error) {
+    if (hasCode(error, "aborted", ...(RACED[move] ?? []), ...(player.sabotaged ? lost : [])))
+      return error.code;
+    throw new Error(`${move} failed`, { cause: error });
+  }
+}
+
+async function atRest(): Promise<Resources> {
+  while ((await outcomeOf("finish", player.finish())) !== "ok");
+  await runtime.engine.snapshots.checkpoints.clear();
+  await runtime.engine.host.idle();
+  globalThis.gc?.();
+  // A job's thread ends a moment after it has reported.
+  await setTimeout(500);
+  return ownResources();
+}
+
+let before: Resources | undefined;
+for (let count = 0; !stopping || !before; count++) {
+  if (count === WARM_UP_MOVES) before = await atRest();
+  const [move, lifetimes] = [player.chooseMove(), player.lifetimes];
+  const outcome = await outcomeOf(move, player.play(move));
+  await tell({ move, outcome, lifetimes: player.lifetimes - lifetimes });
+}
+await tell({ before, after: await atRest() });
+process.disconnect();
