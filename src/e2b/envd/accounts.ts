@@ -1,0 +1,77 @@
+import { posix } from "node:path";
+import { hasCode } from "../../common/errors.js";
+import { MiB } from "../../common/units.js";
+import { unwrap, type Sandbox } from "../../index.js";
+import { Refusal } from "../http.js";
+import type { Label } from "../label.js";
+
+/** Whom E2B runs commands as, unless the template says otherwise. */
+const USUAL_USER = "user";
+const ROOT = ["root", "0"];
+
+/** One of the guest's users, and what a path means for them. */
+export class Account {
+  constructor(
+    readonly user: string,
+    readonly home: string,
+    readonly workdir: string,
+  ) {}
+
+  /** As on E2B, a relative path starts at the home, and only an empty one is the working folder. */
+  resolve(path: string | undefined): string {
+    if (!path) return this.workdir;
+    if (path.startsWith("/")) return path;
+    if (/^~[^/]/.test(path)) {
+      throw new Refusal(400, `Cannot expand ${JSON.stringify(path)}: only ~ by itself is a home`);
+    }
+    return posix.join(this.home, path.replace(/^~/, ""));
+  }
+
+  /** For calls on files. E2B's daemon is root: the user only decides who owns what is made. */
+  get access(): { user: string; privileged: true } {
+    return { user: this.user, privileged: true };
+  }
+}
+
+export class Accounts {
+  readonly #sandbox: Sandbox;
+  readonly #image: Pick<Label, "user" | "workdir">;
+  readonly #found = new Map<string | undefined, Account>();
+
+  constructor(sandbox: Sandbox, image: Pick<Label, "user" | "workdir">) {
+    this.#sandbox = sandbox;
+    this.#image = image;
+  }
+
+  /** With no name: the image's user unless that is root, or else `user` if it exists, or root. */
+  async get(name: string | undefined): Promise<Account> {
+    const account = this.#found.get(name) ?? (await this.#lookUp(name));
+    this.#found.set(name, account);
+    return account;
+  }
+
+  async #lookUp(name: string | undefined): Promise<Account> {
+    const reading = unwrap(this.#sandbox.files.readText("/etc/passwd", { maxBytes: 4 * MiB }));
+    const table = await reading.catch((error: unknown) => {
+      if (hasCode(error, "not_found")) return "";
+      throw error;
+    });
+    const rows = table.split("\n", 100_000).map((line) => line.split(":", 6));
+    const homeOf = (user: string): string | undefined =>
+      rows.find(([own, , uid]) => own === user || uid === user)?.[5] ??
+      (ROOT.includes(user) ? "/root" : undefined);
+
+    const usual = homeOf(USUAL_USER) === undefined ? "root" : USUAL_USER;
+    const user = name ?? (ROOT.includes(this.#image.user) ? usual : this.#image.user);
+    // An image's user may have a group after it, and need not be in the table.
+    const home = name === undefined ? (homeOf(user.split(":")[0]!) ?? "/") : homeOf(name);
+    if (home === undefined) {
+      throw new Refusal(401, `The sandbox has no user ${JSON.stringify(name)}`);
+    }
+    const absolute = posix.join("/", home);
+    const { workdir } = this.#image;
+    if (workdir !== "/") return new Account(user, absolute, workdir);
+    const exists = (await this.#sandbox.files.stat(absolute)).isOk();
+    return new Account(user, absolute, exists ? absolute : "/");
+  }
+}

@@ -1,0 +1,53 @@
+import { posix } from "node:path";
+import { timestampFromMs } from "@bufbuild/protobuf/wkt";
+import { unwrap, type FileInfo, type Files } from "../../index.js";
+import { Refusal } from "../http.js";
+import { FileType, type Entry } from "./filesystem-protocol.js";
+
+/** A file's metadata is its extended attributes whose names start with this. */
+export const METADATA_PREFIX = "user.e2b.";
+
+/** A protobuf time stamp ends with the year 9999, and starts with the year 1. */
+const [EARLIEST_MS, LATEST_MS] = [-62_135_596_800_000, 253_402_300_799_000];
+
+/** The SDKs leave what has no type out of their listings. */
+const KINDS = {
+  file: [FileType.FILE_TYPE_FILE, "-"],
+  directory: [FileType.FILE_TYPE_DIRECTORY, "d"],
+  symlink: [FileType.FILE_TYPE_SYMLINK, "l"],
+  other: [FileType.FILE_TYPE_UNSPECIFIED, "?"],
+} as const;
+
+export function toEntry(info: FileInfo): Entry {
+  const { name, path, owner, group, mode, target } = info;
+  const [type, letter] = KINDS[info.type];
+  const rights = [..."rwxrwxrwx"].map((right, index) => (mode & (0o400 >> index) ? right : "-"));
+  const metadata = Object.entries(info.xattrs)
+    .filter(([key]) => key.startsWith(METADATA_PREFIX))
+    .map(([key, value]) => [key.slice(METADATA_PREFIX.length), value] as const);
+  return {
+    name,
+    path,
+    type,
+    owner,
+    group,
+    size: BigInt(info.size),
+    mode: mode & 0o777,
+    permissions: letter + rights.join(""),
+    modifiedTime: timestampFromMs(
+      Math.min(Math.max(Math.floor(info.mtimeMs), EARLIEST_MS), LATEST_MS),
+    ),
+    symlinkTarget: target === null ? undefined : posix.resolve("/", path, "..", target),
+    metadata: Object.fromEntries(metadata),
+  };
+}
+
+export async function entryAt(files: Files, path: string): Promise<Entry> {
+  return toEntry(await unwrap(files.stat(path)));
+}
+
+/** For listing and watching, which are of folders only. */
+export async function requireFolder(files: Files, path: string): Promise<void> {
+  const { type } = await unwrap(files.stat(path, { followSymlinks: true }));
+  if (type !== "directory") throw new Refusal(400, `${JSON.stringify(path)} is not a folder`);
+}

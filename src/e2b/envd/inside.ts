@@ -1,0 +1,33 @@
+import { deferred } from "../../common/async.js";
+import type { Sandbox } from "../../index.js";
+import type { Label } from "../label.js";
+import { Accounts } from "./accounts.js";
+import { Commands } from "./commands.js";
+import { Watchers } from "./watch.js";
+
+/** What E2B's guest daemon would remember. It lasts until the sandbox is paused or ends. */
+export class Inside {
+  /** By `performance.now`. */
+  readonly since = performance.now();
+  readonly accounts: Accounts;
+  readonly commands: Commands;
+  readonly watchers = new Watchers();
+  readonly #stopped = deferred();
+  readonly stopped = this.#stopped.promise;
+  readonly stop = this.#stopped.resolve;
+
+  constructor(
+    readonly sandbox: Sandbox,
+    readonly label: Label,
+  ) {
+    this.accounts = new Accounts(sandbox, label);
+    this.commands = new Commands(sandbox, label.templateId);
+  }
+}
+
+/** A request that has been let into a sandbox. */
+export interface Visit {
+  inside: Inside;
+  /** The account that the client named, if any. */
+  username: string | undefined;
+}

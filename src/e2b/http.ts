@@ -1,0 +1,125 @@
+/** Reading requests and writing replies, as both of E2B's services do it. */
+import type { IncomingMessage, OutgoingHttpHeaders, ServerResponse } from "node:http";
+import type { ZodType } from "zod";
+import { AgentEnvError, messageOf, type ErrorCode } from "../common/errors.js";
+import { MiB } from "../common/units.js";
+import { parseArgument } from "../common/validate.js";
+
+export interface Exchange {
+  request: IncomingMessage;
+  response: ServerResponse;
+  url: URL;
+  /** Aborted when the reply has ended, or the client has gone. */
+  signal: AbortSignal;
+}
+
+/** A failure whose HTTP status the SDKs act on. */
+export class Refusal extends Error {
+  constructor(
+    readonly status: number,
+    message: string,
+    readonly details: object = {},
+  ) {
+    super(message);
+  }
+}
+
+export function unsupported(feature: string): Refusal {
+  return new Refusal(501, `agentenv does not support ${feature}`);
+}
+
+/** The SDKs read a 502 from inside a sandbox as "it is not running". */
+export function notRunning(sandboxId: string): Refusal {
+  return new Refusal(502, "The sandbox was not found", { sandboxId });
+}
+
+const STATUS: Partial<Record<ErrorCode, number>> = {
+  invalid_argument: 400,
+  permission_denied: 403,
+  not_found: 404,
+  already_exists: 409,
+  invalid_state: 409,
+  too_large: 413,
+  capacity: 429,
+  interrupted: 502,
+  guest_crashed: 502,
+  vmm_lost: 502,
+  snapshot_lost: 502,
+  unavailable: 503,
+  no_space: 507,
+};
+
+export function toRefusal(thrown: unknown): Refusal {
+  if (thrown instanceof Refusal) return thrown;
+  const status = thrown instanceof AgentEnvError ? STATUS[thrown.code] : undefined;
+  return new Refusal(status ?? 500, messageOf(thrown));
+}
+
+export interface Reply {
+  status: number;
+  body?: unknown;
+  headers?: OutgoingHttpHeaders;
+}
+
+export function send(response: ServerResponse, { status, body, headers }: Reply): void {
+  if (body === undefined) return void response.writeHead(status, headers).end();
+  const json = JSON.stringify(body);
+  const about = { "content-type": "application/json", "content-length": Buffer.byteLength(json) };
+  response.writeHead(status, { ...about, ...headers }).end(json);
+}
+
+/** Ends a reply in mid-stream, after what was written, so that the client knows it is incomplete. */
+export function cutShort(response: ServerResponse): void {
+  response.socket?.destroySoon();
+}
+
+export function refuse(response: ServerResponse, thrown: unknown): void {
+  if (response.headersSent) return cutShort(response);
+  const { status, message, details } = toRefusal(thrown);
+  send(response, { status, body: { code: status, message, ...details } });
+}
+
+export function header(request: IncomingMessage, name: string): string | undefined {
+  const value = request.headers[name];
+  return Array.isArray(value) ? value[0] : value;
+}
+
+/** Leaving it early spares the connection, on which the refusal has yet to go out. */
+export function bodyOf(request: IncomingMessage): AsyncIterable<Buffer> {
+  return request.iterator({ destroyOnReturn: false }) as AsyncIterable<Buffer>;
+}
+
+export async function* atMost(
+  mostBytes: number,
+  request: IncomingMessage,
+  chunks = bodyOf(request),
+): AsyncGenerator<Buffer> {
+  const tooLarge = (): Refusal => new Refusal(413, `The body is larger than ${mostBytes} bytes`);
+  if (Number(request.headers["content-length"]) > mostBytes) throw tooLarge();
+  let bytes = 0;
+  for await (const chunk of chunks) {
+    if ((bytes += chunk.length) > mostBytes) throw tooLarge();
+    yield chunk;
+  }
+}
+
+const MOST_JSON_BYTES = 4 * MiB;
+
+/** An empty body is `{}`, and a null is absent. */
+export async function readJson<T>(request: IncomingMessage, schema: ZodType<T>): Promise<T> {
+  const chunks: Buffer[] = [];
+  for await (const chunk of atMost(MOST_JSON_BYTES, request)) chunks.push(chunk);
+  let json: unknown;
+  try {
+    const text = Buffer.concat(chunks).toString() || "{}";
+    json = JSON.parse(text, (_, value: unknown) => value ?? undefined);
+  } catch (error) {
+    throw new Refusal(400, `The body is not usable JSON: ${messageOf(error)}`);
+  }
+  return parseArgument(schema, json, "the body");
+}
+
+export function readQuery<T>({ searchParams }: URL, schema: ZodType<T>): T {
+  const values = [...searchParams.keys()].map((key) => [key, searchParams.getAll(key).join(",")]);
+  return parseArgument(schema, Object.fromEntries(values), "the query");
+}

@@ -1,0 +1,88 @@
+/** HTTP and WebSocket traffic to a port inside a sandbox, as `getHost` names it. */
+import {
+  request as requestOver,
+  type IncomingHttpHeaders,
+  type IncomingMessage,
+  type OutgoingHttpHeaders,
+} from "node:http";
+import type { Socket } from "node:net";
+import type { Duplex } from "node:stream";
+import { pipeline } from "node:stream/promises";
+import { onAbort } from "../common/abort.js";
+import { ignore } from "../common/async.js";
+import { messageOf } from "../common/errors.js";
+import type { Hosted } from "./hosted.js";
+import { bodyOf, header, Refusal, type Exchange } from "./http.js";
+import { isSecret } from "./secrets.js";
+
+const TRAFFIC_TOKEN = "e2b-traffic-access-token";
+const HOP_BY_HOP = /^(connection|keep-alive|proxy-.*|te|trailer|transfer-encoding|upgrade|expect)$/;
+
+function endToEnd(headers: IncomingHttpHeaders): OutgoingHttpHeaders {
+  const named = (headers.connection ?? "").toLowerCase().split(/\s*,\s*/);
+  const passes = (name: string): boolean => !HOP_BY_HOP.test(name) && !named.includes(name);
+  return Object.fromEntries(Object.entries(headers).filter(([name]) => passes(name)));
+}
+
+interface Opened {
+  stream: Duplex;
+  /** The request's, as the guest is to see them. */
+  headers: OutgoingHttpHeaders;
+}
+
+async function open(
+  { request, signal }: Pick<Exchange, "request" | "signal">,
+  hosted: Hosted,
+  port: number,
+): Promise<Opened> {
+  const { label, tokens, id: sandboxId } = hosted;
+  if (!label.allowPublicTraffic && !isSecret(header(request, TRAFFIC_TOKEN), tokens.traffic)) {
+    throw new Refusal(403, `The ${TRAFFIC_TOKEN} header is missing or wrong`, { sandboxId });
+  }
+  const connected = await (await hosted.reach(signal)).sandbox.connect(port, { signal });
+  if (connected.isErr()) throw new Refusal(502, connected.error.message, { sandboxId, port });
+  onAbort(signal, () => connected.value.destroy());
+
+  const { [TRAFFIC_TOKEN]: token, ...headers } = endToEnd(request.headers);
+  if (label.maskRequestHost) {
+    headers["x-forwarded-host"] = headers.host;
+    headers.host = label.maskRequestHost.replaceAll("${PORT}", `${port}`);
+  }
+  return { stream: connected.value, headers };
+}
+
+export async function forward(exchange: Exchange, hosted: Hosted, port: number): Promise<void> {
+  const { request, response } = exchange;
+  const { stream, headers } = await open(exchange, hosted, port);
+  if (request.headers["transfer-encoding"]) headers["transfer-encoding"] = "chunked";
+  const reply = await new Promise<IncomingMessage>((resolve, reject) => {
+    const { method, url: path } = request;
+    const createConnection = (): Socket => stream as Socket;
+    const inner = requestOver({ method, path, headers, createConnection }, resolve);
+    inner.on("error", reject).on("close", () => reject(new Error("it sent no reply")));
+    // The guest may answer without reading all of it.
+    pipeline(bodyOf(request), inner).catch(ignore);
+  }).catch((error: unknown) => {
+    const message = `Cannot forward to port ${port}: ${messageOf(error)}`;
+    throw new Refusal(502, message, { sandboxId: hosted.id, port });
+  });
+  response.writeHead(reply.statusCode ?? 502, endToEnd(reply.headers)).flushHeaders();
+  await pipeline(reply, response);
+}
+
+/** Sends the request on, and then joins the two connections whatever the guest says. */
+export async function tunnel(
+  exchange: Pick<Exchange, "request" | "signal">,
+  hosted: Hosted,
+  port: number,
+): Promise<Duplex> {
+  const { method, url, headers: asked } = exchange.request;
+  const { stream, headers } = await open(exchange, hosted, port);
+  const lines = Object.entries({
+    ...headers,
+    connection: "upgrade",
+    upgrade: asked.upgrade,
+  }).flatMap(([name, values]) => [values ?? []].flat().map((value) => `${name}: ${value}\r\n`));
+  stream.write(`${method} ${url} HTTP/1.1\r\n${lines.join("")}\r\n`, "latin1");
+  return stream;
+}

@@ -1,0 +1,177 @@
+/** The REST service: the lives of sandboxes and snapshots. The caller has shown the API key. */
+import { unescape } from "node:querystring";
+import { unwrap, type NetworkPolicy } from "../../index.js";
+import { toPolicy, type Egress } from "../egress.js";
+import type { Fleet } from "../fleet.js";
+import { readJson, readQuery, Refusal, unsupported, type Exchange, type Reply } from "../http.js";
+import { isCalled, type Origins } from "../origins.js";
+import { page } from "./page.js";
+import * as given from "./requests.js";
+import { credentials, details, snapshotInfo, stateOf, summary } from "./views.js";
+
+export interface Request extends Exchange {
+  fleet: Fleet;
+  origins: Origins;
+  domain: string;
+  offline: boolean;
+}
+
+/** `id` is what stands for `*` in the path. */
+type Route = (request: Request, id: string) => Promise<Reply>;
+
+const DONE = { status: 204 };
+const WITHOUT_MEMORY = "pausing or resuming without memory";
+
+function policyFor(
+  { offline }: Request,
+  { rules, egressProxy, ...egress }: Egress & { rules?: unknown; egressProxy?: unknown },
+): NetworkPolicy {
+  given.refuseIfSet({ "network.rules": rules, "network.egressProxy": egressProxy });
+  if (!offline) return toPolicy(egress);
+  if (!egress.allowOut?.length) return "off";
+  throw new Refusal(403, "allowOut cannot be used: this server keeps its sandboxes offline");
+}
+
+const create: Route = async (r) => {
+  const body = await readJson(r.request, given.createBody);
+  given.refuseIfSet({
+    iam: body.iam,
+    volumeMounts: body.volumeMounts,
+    [WITHOUT_MEMORY]: body.autoPause && body.autoPauseMemory === false,
+  });
+  const { allowPublicTraffic, maskRequestHost, ...egress } = body.network;
+  const network = policyFor(r, { ...egress, allowInternetAccess: body.allow_internet_access });
+  const from = await r.origins.get(body.templateID);
+  const settings = {
+    templateId: from.id,
+    alias: body.templateID,
+    onTimeout: body.autoPause ? ("pause" as const) : ("kill" as const),
+    autoResume: body.autoResume?.enabled ?? false,
+    allowPublicTraffic,
+    maskRequestHost,
+  };
+  const { timeout: timeoutMs, envVars: env, metadata } = body;
+  const wanted = { from, settings, timeoutMs, env, metadata, network };
+  return { status: 201, body: credentials(await r.fleet.create(wanted, r.signal), r.domain) };
+};
+
+const list: Route = async ({ url, fleet }) => {
+  const query = readQuery(url, given.listQuery);
+  // The first version of this route has no pages, and no paused sandboxes.
+  if (!url.pathname.startsWith("/v2/"))
+    Object.assign(query, { limit: Infinity, state: ["running"] });
+  const { metadata, state, template, startedAfter } = query;
+  const rows = (await fleet.list())
+    .filter((each) => state.includes(stateOf(each)))
+    .filter((each) => metadata.every(([key, value]) => each.metadata[key] === value))
+    .filter(({ label }) => !template || [label.templateId, label.alias].includes(template))
+    .filter(({ startedAt }) => !startedAfter || startedAt >= startedAfter)
+    .map((each) => ({ at: each.startedAt, id: each.id, body: summary(each) }));
+  return page(rows, query);
+};
+
+const connect: Route = async ({ request, fleet, domain, signal }, id) => {
+  const { timeout, memory } = await readJson(request, given.connectBody);
+  given.refuseIfSet({ [WITHOUT_MEMORY]: memory === false });
+  const hosted = await fleet.get(id);
+  return {
+    status: (await hosted.connect(timeout, signal)) ? 201 : 200,
+    body: credentials(hosted, domain),
+  };
+};
+
+const ROUTES: Partial<Record<string, Route>> = {
+  "POST /sandboxes": create,
+  "GET /sandboxes": list,
+  "POST /sandboxes/*/connect": connect,
+  "POST /sandboxes/*/resume": connect,
+
+  async "GET /sandboxes/*"({ fleet, domain }, id) {
+    return { status: 200, body: details(await fleet.get(id, { fresh: true }), domain) };
+  },
+
+  async "DELETE /sandboxes/*"({ fleet }, id) {
+    await (await fleet.get(id)).kill();
+    return DONE;
+  },
+
+  async "POST /sandboxes/*/pause"({ request, fleet }, id) {
+    const { memory } = await readJson(request, given.pauseBody);
+    given.refuseIfSet({ [WITHOUT_MEMORY]: memory === false });
+    await (await fleet.get(id)).pause();
+    return DONE;
+  },
+
+  async "POST /sandboxes/*/timeout"({ request, fleet }, id) {
+    const { timeout } = await readJson(request, given.timeoutBody);
+    await (await fleet.get(id)).setTimeout(timeout);
+    return DONE;
+  },
+
+  async "POST /sandboxes/*/refreshes"({ request, fleet }, id) {
+    const { duration } = await readJson(request, given.refreshBody);
+    await (await fleet.get(id)).setTimeout(duration, { onlyLater: true });
+    return DONE;
+  },
+
+  async "PUT /sandboxes/*/network"(r, id) {
+    const body = await readJson(r.request, given.networkBody);
+    const policy = policyFor(r, { ...body, allowInternetAccess: body.allow_internet_access });
+    const hosted = await r.fleet.get(id);
+    await hosted.whileRunning((sandbox) => unwrap(sandbox.setNetwork(policy)));
+    hosted.network = policy;
+    return DONE;
+  },
+
+  async "GET /sandboxes/*/metrics"({ url, fleet }, id) {
+    const { start, end } = readQuery(url, given.metricsQuery);
+    const { samples, inside } = await fleet.get(id);
+    if (inside) await samples.follow(inside);
+    return { status: 200, body: samples.between(start, end) };
+  },
+
+  async "POST /sandboxes/*/fork"({ request, fleet, domain, signal }, id) {
+    const { count, timeout } = await readJson(request, given.forkBody);
+    const children = await fleet.fork(await fleet.get(id), count, timeout, signal);
+    return { status: 201, body: children.map((each) => ({ sandbox: credentials(each, domain) })) };
+  },
+
+  async "POST /sandboxes/*/snapshots"({ request, fleet, origins, signal }, id) {
+    const { name } = await readJson(request, given.snapshotBody);
+    const hosted = await fleet.get(id);
+    const taken = await hosted.whileRunning((sandbox) => origins.take(sandbox, name, signal));
+    return { status: 201, body: snapshotInfo(taken) };
+  },
+
+  async "GET /snapshots"({ url, origins }) {
+    const { sandboxID, name, ...paging } = readQuery(url, given.snapshotsQuery);
+    const rows = (await origins.taken())
+      .filter((each) => !sandboxID || each.sandboxId === sandboxID)
+      .filter((each) => !name || isCalled(each, name))
+      .map((each) => ({
+        at: each.snapshot.createdAt,
+        id: each.snapshot.id,
+        body: snapshotInfo(each),
+      }));
+    return page(rows, paging);
+  },
+
+  async "DELETE /templates/*"({ origins }, id) {
+    await origins.delete(id);
+    return DONE;
+  },
+
+  async "GET /templates/aliases/*"({ origins }, alias) {
+    return { status: 200, body: { templateID: (await origins.get(alias)).id, public: false } };
+  },
+};
+
+const PATH = /^(?:\/v2)?(\/templates\/aliases|\/[^/]*)(?:\/([^/]+))?(.*)$/;
+
+export function answerRest(request: Request): Promise<Reply> {
+  const [method, path] = [request.request.method ?? "", request.url.pathname];
+  const [, head = "", id, tail = ""] = PATH.exec(path) ?? [];
+  const route = ROUTES[`${method} ${head}${id ? "/*" : ""}${tail}`];
+  if (!route) throw unsupported(`${method} ${path}`);
+  return route(request, unescape(id ?? ""));
+}

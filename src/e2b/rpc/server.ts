@@ -1,0 +1,139 @@
+/**
+ * Serves Connect on a request that has already been let in. The library's own adapter for Node is
+ * not used: it prints to the console, and its current releases need Node 22.
+ */
+import { pipeline } from "node:stream/promises";
+import {
+  Code,
+  ConnectError,
+  createConnectRouter,
+  createContextKey,
+  createContextValues,
+  type HandlerContext,
+} from "@connectrpc/connect";
+import { hasCode } from "../../common/errors.js";
+import { MiB } from "../../common/units.js";
+import { bodyOf, cutShort, header, toRefusal, type Exchange } from "../http.js";
+import { describe, type Decoded, type Init, type Method, type Service } from "./describe.js";
+
+/** What a method gets beside its input. */
+export type Call<Context> = Context & {
+  /** Aborted at the client's deadline, when the client has gone, and when the call has ended. */
+  signal: AbortSignal;
+  timeoutMs: number | undefined;
+  /** How long the client would have a stream stay silent. */
+  keepaliveMs: number;
+};
+
+export type Implementation<S extends Service, Context> = {
+  [K in keyof S["methods"]]: S["methods"][K] extends infer M extends Method
+    ? (
+        input: M["streams"] extends "input"
+          ? AsyncIterable<Decoded<M["input"]>>
+          : Decoded<M["input"]>,
+        call: Call<Context>,
+      ) => M["streams"] extends "output"
+        ? AsyncIterable<Init<Decoded<M["output"]>>>
+        : Promise<Init<Decoded<M["output"]>>>
+    : never;
+};
+
+const MOST_MESSAGE_BYTES = 16 * MiB;
+const LONGEST_TIMER_MS = 2 ** 31 - 1;
+const USUAL_KEEPALIVE_S = 50;
+
+const CODES: Partial<Record<number, Code>> = {
+  400: Code.InvalidArgument,
+  401: Code.Unauthenticated,
+  403: Code.PermissionDenied,
+  404: Code.NotFound,
+  409: Code.FailedPrecondition,
+  413: Code.ResourceExhausted,
+  429: Code.ResourceExhausted,
+  501: Code.Unimplemented,
+  502: Code.Unavailable,
+  503: Code.Unavailable,
+  504: Code.DeadlineExceeded,
+  507: Code.ResourceExhausted,
+};
+
+function toConnectError(thrown: unknown, signal: AbortSignal): ConnectError {
+  if (thrown instanceof ConnectError) return thrown;
+  if (signal.aborted) return ConnectError.from(signal.reason, Code.Canceled);
+  const { status, message } = toRefusal(thrown);
+  return new ConnectError(
+    message,
+    hasCode(thrown, "already_exists") ? Code.AlreadyExists : (CODES[status] ?? Code.Internal),
+  );
+}
+
+function timeoutOf({ request }: Exchange): number | undefined {
+  return Number(header(request, "connect-timeout-ms")) || undefined;
+}
+
+/** The routes of one service, by path. */
+export function serve<S extends Service, Context extends object>(
+  service: S,
+  implementation: Implementation<S, Context>,
+): Map<string, (exchange: Exchange, context: Context) => Promise<void>> {
+  const key = createContextKey<{ exchange: Exchange; context: Context }>(undefined as never);
+  const callOf = ({ values, signal }: HandlerContext): Call<Context> => {
+    const { exchange, context } = values.get(key);
+    const seconds = Number(header(exchange.request, "keepalive-ping-interval"));
+    const keepaliveS = seconds >= 1 ? Math.min(seconds, USUAL_KEEPALIVE_S) : USUAL_KEEPALIVE_S;
+    return { ...context, signal, timeoutMs: timeoutOf(exchange), keepaliveMs: keepaliveS * 1000 };
+  };
+
+  const router = createConnectRouter({
+    grpc: false,
+    grpcWeb: false,
+    readMaxBytes: MOST_MESSAGE_BYTES,
+  });
+  for (const method of describe(service).methods) {
+    const run = implementation[method.name] as (input: unknown, call: Call<Context>) => unknown;
+    async function answer(input: unknown, handling: HandlerContext): Promise<unknown> {
+      try {
+        return await run(input, callOf(handling));
+      } catch (error) {
+        throw toConnectError(error, handling.signal);
+      }
+    }
+    async function* stream(input: unknown, handling: HandlerContext): AsyncGenerator<unknown> {
+      try {
+        yield* run(input, callOf(handling)) as AsyncIterable<unknown>;
+      } catch (error) {
+        // The SDKs learn of a kill or a pause from a broken stream, and then ask what happened.
+        const { response } = handling.values.get(key).exchange;
+        if (hasCode(error, "interrupted") && response.headersSent) cutShort(response);
+        throw toConnectError(error, handling.signal);
+      }
+    }
+    router.rpc(method, (method.methodKind === "server_streaming" ? stream : answer) as never);
+  }
+
+  return new Map(
+    router.handlers.map((handler) => [
+      handler.requestPath,
+      async (exchange, context) => {
+        const { request, response, url, signal } = exchange;
+        const headers = new Headers(
+          Object.keys(request.headers).map((name) => [name, header(request, name) ?? ""]),
+        );
+        // The library's timer would overflow, and fire at once.
+        if ((timeoutOf(exchange) ?? 0) > LONGEST_TIMER_MS) headers.delete("connect-timeout-ms");
+        const reply = await handler({
+          httpVersion: request.httpVersion,
+          method: request.method ?? "",
+          url: url.href,
+          header: headers,
+          body: bodyOf(request),
+          signal,
+          contextValues: createContextValues().set(key, { exchange, context }),
+        });
+        reply.header?.forEach((value, name) => response.setHeader(name, value));
+        response.statusCode = reply.status;
+        await pipeline(reply.body ?? [], response);
+      },
+    ]),
+  );
+}

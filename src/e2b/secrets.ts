@@ -1,0 +1,51 @@
+import { createHash, createHmac, timingSafeEqual } from "node:crypto";
+import { Refusal } from "./http.js";
+
+function digest(text: string): Buffer {
+  return createHash("sha256").update(text).digest();
+}
+
+/** In constant time. Comparing digests also hides the length. */
+export function isSecret(given: string | undefined, secret: string): boolean {
+  return given !== undefined && timingSafeEqual(digest(given), digest(secret));
+}
+
+export interface Tokens {
+  /** Opens the sandbox's commands and files. */
+  access: string;
+  /** Opens its ports, if they are not public. */
+  traffic: string;
+}
+
+/**
+ * Derived, so that they outlive the handler without being stored, and end when the key is changed.
+ * Clients never see the salt, so one who has a token cannot test guesses at the key against it.
+ */
+export function tokensOf(apiKey: string, salt: string, sandboxId: string): Tokens {
+  const derive = (purpose: string): string =>
+    createHmac("sha256", apiKey).update(`${purpose} ${salt} ${sandboxId}`).digest("hex");
+  return { access: derive("access"), traffic: derive("traffic") };
+}
+
+/**
+ * The holder of the access token that signed a file URL. Such a URL does not name its sandbox, so
+ * each is tried.
+ */
+export function signerOf<T extends { tokens: Tokens }>(
+  { searchParams: query }: URL,
+  operation: "read" | "write",
+  candidates: Iterable<T>,
+): T {
+  const expiry = query.get("signature_expiration");
+  const [path, user] = [query.get("path") ?? "", query.get("username") ?? ""];
+  const start = createHash("sha256").update(`${path}:${operation}:${user}:`);
+  const given = Buffer.from(query.get("signature") ?? "");
+  for (const candidate of candidates) {
+    const rest = candidate.tokens.access + (expiry === null ? "" : `:${expiry}`);
+    const wanted = Buffer.from(`v1_${start.copy().update(rest).digest("base64").replace("=", "")}`);
+    if (given.length !== wanted.length || !timingSafeEqual(given, wanted)) continue;
+    if (expiry === null || Number(expiry) >= Math.floor(Date.now() / 1000)) return candidate;
+    throw new Refusal(401, "signature is already expired");
+  }
+  throw new Refusal(401, "The signature is not that of any sandbox");
+}
