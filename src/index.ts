@@ -1,3 +1,14 @@
+export { TemplateBuilder } from "./api/builder.js";
+export type { CopyStepOptions, RunStepOptions, StartStepOptions } from "./api/builder.js";
+export type {
+  BuildOptions,
+  DockerfileOptions,
+  Drive,
+  ExportOptions,
+  ImageOptions,
+  RegistryAuth,
+  RegistryOptions,
+} from "./api/image-options.js";
 export { Fork, type Flattened, type ForkTimings } from "./api/fork.js";
 export type { HostCheck, HostReport } from "./api/host/report.js";
 export type { DoctorOptions, SetupOptions } from "./api/host/setup.js";

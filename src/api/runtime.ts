@@ -1,5 +1,6 @@
 import { EventEmitter } from "eventemitter3";
 import { z } from "zod";
+import { registryLayers } from "../build/overlaybd/remote-layer.js";
 import { AgentEnvError, toAgentEnvError } from "../common/errors.js";
 import type { Progress } from "../common/progress.js";
 import { parseArgument, parseOptions, signalSchema, text } from "../common/validate.js";
@@ -127,6 +128,7 @@ export class Runtime extends EventEmitter<RuntimeEvents> implements AsyncDisposa
       transport: given.transport ?? fromEnvironment(transportSchema, "AGENTENV_TRANSPORT"),
       warn: (warning) => warn(warning),
     });
+    engine.layers.providers.push(registryLayers(engine));
     const runtime = new Runtime(engine);
     if (runtime.info.accelerator === "tcg") {
       const message =

@@ -1,6 +1,7 @@
 import { z } from "zod";
 import { durationSchema, parseArgument, signalSchema, text } from "../common/validate.js";
 import type { State } from "../machine/engine.js";
+import { drivesSchema, type Drive } from "./image-options.js";
 import { metadataSchema, nameSchema, referenceSchema, type Abortable } from "./options.js";
 import { runtimeSchema, type InRuntime, type Runtime } from "./runtime.js";
 import { Snapshot } from "./snapshot.js";
@@ -8,7 +9,10 @@ import { onExpireSchema, queueableShape, startShape, type StartOptions } from ".
 import { Template } from "./template.js";
 
 /** What {@link Sandbox.create} takes. Its runtime is that of its template or snapshot unless given. */
-export interface CreateOptions extends StartOptions, InRuntime, Abortable {}
+export interface CreateOptions extends StartOptions, InRuntime, Abortable {
+  /** More disks. They are part of its snapshots, and its children have them too. */
+  drives?: readonly Drive[];
+}
 
 /** What {@link Sandbox.snapshot} takes. */
 export interface SnapshotOptions extends Abortable {
@@ -46,7 +50,11 @@ export interface SandboxInfo {
 const MOST_CHILDREN = 1024;
 
 /** @internal */
-export const createSchema = z.strictObject({ ...startShape, runtime: runtimeSchema });
+export const createSchema = z.strictObject({
+  ...startShape,
+  drives: drivesSchema,
+  runtime: runtimeSchema,
+});
 
 /** @internal */
 export const snapshotSchema = z.strictObject({

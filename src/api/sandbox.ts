@@ -1,6 +1,7 @@
 import type { Duplex } from "node:stream";
 import { EventEmitter } from "eventemitter3";
 import type { ZodType } from "zod";
+import { startWithDrives } from "../build/drives.js";
 import { onAbort } from "../common/abort.js";
 import { dispose } from "../common/cleanup.js";
 import type { AgentEnvError } from "../common/errors.js";
@@ -14,6 +15,7 @@ import type { SandboxMetrics } from "../machine/metrics.js";
 import { takeSnapshot } from "../machine/snapshot.js";
 import { networkPolicySchema, type NetworkPolicy } from "../network/policy.js";
 import { announce } from "./announce.js";
+import { progressTo } from "./building.js";
 import { Fork } from "./fork.js";
 import * as guest from "./guest/index.js";
 import { abortableSchema, referenceSchema, type Abortable } from "./options.js";
@@ -69,10 +71,8 @@ export class Sandbox extends EventEmitter<SandboxEvents> implements AsyncDisposa
       const o = parseOptions(given.createSchema, options, "Sandbox.create");
       return inRuntime({ ...o, runtime: o.runtime ?? origin.runtime }, async (runtime, signal) => {
         await using checkpoint = await runtime.engine.snapshots.open(origin.reference, signal);
-        return new Sandbox(
-          runtime,
-          await Machine.start(runtime.engine, checkpoint, { ...o, signal }),
-        );
+        const request = { ...o, signal, onProgress: progressTo(runtime, undefined) };
+        return new Sandbox(runtime, await startWithDrives(runtime.engine, checkpoint, request));
       });
     });
   }

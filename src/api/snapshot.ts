@@ -1,7 +1,10 @@
 import { z } from "zod";
+import { exportImage } from "../build/overlaybd/export.js";
 import { hasCode } from "../common/errors.js";
 import { callback, parseArgument, parseOptions } from "../common/validate.js";
 import type { SnapshotInfo } from "../store/snapshots.js";
+import { progressTo } from "./building.js";
+import { exportSchema, pullOptions, type ExportOptions } from "./image-options.js";
 import { abortableSchema, nameSchema, referenceSchema, type Abortable } from "./options.js";
 import { outcomeOf } from "./outcome.js";
 import { attempt, unwrap, type R } from "./result.js";
@@ -112,6 +115,27 @@ export class Snapshot implements AsyncDisposable {
       const o = parseOptions(abortableSchema, options, "save");
       await engine.call(o.signal, (signal) => engine.snapshots.save(this.id, valid, signal));
       this.#name = valid;
+    });
+  }
+
+  /**
+   * Publishes its root disk as an OverlayBD-native image, to a registry or to `oci:DIR[:TAG]`.
+   * Gives a reference to the image, which for a registry holds its digest.
+   */
+  exportImage(reference: string, options?: ExportOptions): R<string> {
+    return attempt(() => {
+      const { engine } = this.#runtime;
+      const target = parseArgument(z.string(), reference, "the image reference");
+      const o = parseOptions(exportSchema, options, "exportImage");
+      const request = {
+        ...o,
+        ...pullOptions(o),
+        progress: progressTo(this.#runtime, o.onProgress),
+      };
+      return engine.call(o.signal, async (signal) => {
+        await using checkpoint = await engine.snapshots.open(this.id, signal);
+        return await exportImage(engine, checkpoint, target, { ...request, signal });
+      });
     });
   }
 

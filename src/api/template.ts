@@ -4,6 +4,9 @@ import { AgentEnvError } from "../common/errors.js";
 import { parseArgument, parseOptions } from "../common/validate.js";
 import { Pool } from "../machine/warm-pool.js";
 import { infoOf, type SnapshotInfo } from "../store/snapshots.js";
+import { TemplateBuilder } from "./builder.js";
+import { buildDockerfile, buildImage } from "./building.js";
+import type { DockerfileOptions, ImageOptions } from "./image-options.js";
 import { templateOptionsSchema, templateRequest, type TemplateOptions } from "./machine-options.js";
 import { abortableSchema, referenceSchema, type Abortable } from "./options.js";
 import { attempt, type R } from "./result.js";
@@ -37,6 +40,31 @@ export class Template {
         return new Template(runtime, infoOf(record));
       });
     });
+  }
+
+  /**
+   * From a registry (`ubuntu:24.04`, `host:5000/a/b@sha256:…`) or from this host (`oci:DIR[:TAG]`,
+   * `oci-archive:FILE`, `docker-archive:FILE`). An OverlayBD image in a registry loads on demand.
+   */
+  static fromImage(reference: string, options?: TemplateOptions & ImageOptions): R<Template> {
+    return attempt(async () => new Template(...(await buildImage(reference, options))));
+  }
+
+  /** `path` is the Dockerfile, or the folder that holds it. Each step's result is cached. */
+  static fromDockerfile(path: string, options?: TemplateOptions & DockerfileOptions): R<Template> {
+    return attempt(async () => new Template(...(await buildDockerfile(path, options))));
+  }
+
+  /** Starts a list of steps, over an image or another template. */
+  static from(base: string | Template): TemplateBuilder {
+    const reference = z.string("expected an image reference or a Template");
+    return new TemplateBuilder(
+      () =>
+        base instanceof Template
+          ? { id: base.id, runtime: base.snapshot.runtime }
+          : parseArgument(reference, base, "the base of Template.from"),
+      (built) => new Template(...built),
+    );
   }
 
   static get(nameOrId: string, options?: InRuntime & Abortable): R<Template> {

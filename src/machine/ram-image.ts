@@ -32,7 +32,7 @@ export class RamImage extends Shared {
   }
 
   /** The checkpoint's own image, which lasts as long as it does. The caller disposes of the result. */
-  static async sharedBy(engine: Engine, checkpoint: Checkpoint): Promise<RamImage> {
+  static async sharedBy(engine: Engine, { ramOwner: checkpoint }: Checkpoint): Promise<RamImage> {
     const known = images.get(checkpoint);
     const image = await known?.catch(() => null);
     if (image && !image.failure.error) return image.retain();

@@ -13,6 +13,8 @@ export type Description = Omit<Manifest, "deviceState" | "memory" | "disks">;
 export class Checkpoint extends Shared {
   /** Disposed with the checkpoint, before its stacks. */
   readonly extras = new Cleanup();
+  /** The checkpoint whose RAM image, and so whose page cache, this one uses. */
+  ramOwner: Checkpoint = this;
   #commit?: () => Promise<Manifest>;
 
   /** Retains the stacks. */
@@ -36,6 +38,16 @@ export class Checkpoint extends Shared {
     const checkpoint = new Checkpoint(about, state, ram as Stack, drives);
     checkpoint.#commit = () => Promise.resolve(manifest);
     return checkpoint;
+  }
+
+  /** The same machine with these disks in its next free slots. It retains them. */
+  withDisks(more: readonly Stack[]): Checkpoint {
+    const next = new Checkpoint(this.about, this.deviceState, this.memory, [
+      ...this.disks,
+      ...more,
+    ]);
+    next.ramOwner = next.extras.use(this.ramOwner.retain());
+    return next;
   }
 
   /** Makes its layers durable. The caller holds it until the manifest is in a record. */

@@ -40,12 +40,27 @@ export const stackRefSchema = z.object({
 });
 export type StackRef = z.infer<typeof stackRefSchema>;
 
+/** A process that a template's build left running. */
+export const serviceSchema = z.object({
+  label: z.string(),
+  argv: z.array(z.string()),
+  env: strings,
+  user: z.string(),
+  cwd: z.string(),
+  /** A command that succeeds, or a port that answers, once it is ready. */
+  ready: z.union([z.array(z.string()), count, z.null()]),
+  timeoutMs: z.number(),
+});
+export type Service = z.infer<typeof serviceSchema>;
+
 /** What the host knows about a guest, and hands on to whatever starts from its snapshot. */
 export const contextSchema = z.object({
   /** The image's settings for commands. */
   image: z.object({ env: strings, user: z.string(), cwd: z.string() }),
   /** Given when a sandbox was started, over the image's. */
   env: strings,
+  /** What a build that starts from this disk takes over. */
+  build: z.object({ shell: z.array(z.string()), services: z.array(serviceSchema) }).optional(),
 });
 export type Context = z.infer<typeof contextSchema>;
 

@@ -1,19 +1,18 @@
+import { createHash } from "node:crypto";
 import { constants, type BigIntStats } from "node:fs";
 import { lstat, open, readdir, readlink } from "node:fs/promises";
+import { throwIfAborted } from "../../common/abort.js";
 import { AgentEnvError, ignoring } from "../../common/errors.js";
 import { KiB } from "../../common/units.js";
+import { joinBytes } from "../../guest/files/host-paths.js";
 import type { TreeEntry } from "../../guest/tree.js";
 import type { Bytes } from "../oci/digest.js";
 import type { FileSource } from "./file-source.js";
 import { IgnoreRules } from "./ignore.js";
 
-const SLASH = Buffer.from("/");
 const MAX_LINK_HOPS = 40;
-
-function join(folder: Buffer, name: Buffer): Buffer {
-  if (folder.length === 0 || name.length === 0) return folder.length === 0 ? name : folder;
-  return Buffer.concat([folder, SLASH, name]);
-}
+/** How much disk ext4 wants for each inode that it has. */
+const BYTES_PER_INODE = 16 * KiB;
 
 /** A host folder as a build sees it: root owns everything, and no symlink leads out. */
 export class BuildContext implements FileSource {
@@ -45,8 +44,20 @@ export class BuildContext implements FileSource {
     return this.#walk(path, Buffer.alloc(0), new Map());
   }
 
+  /** Tells one state of the whole folder from another by inodes and their times, without reading. */
+  async survey(signal: AbortSignal): Promise<{ stamp: string; bytes: number }> {
+    const hash = createHash("sha256").update(this.#root);
+    let bytes = 0;
+    for await (const entry of this.#walk(Buffer.alloc(0), Buffer.alloc(0), new Map())) {
+      throwIfAborted(signal);
+      hash.update(entry.path).update(`\0${entry.stamp}\0`);
+      bytes += BYTES_PER_INODE + (entry.type === "file" ? entry.size : 0);
+    }
+    return { stamp: hash.digest("hex"), bytes };
+  }
+
   #host(path: Buffer): Buffer {
-    return join(this.#root, path);
+    return joinBytes(this.#root, path);
   }
 
   /** Follows symlinks as if the context were the root. Undefined where nothing is. */
@@ -70,20 +81,25 @@ export class BuildContext implements FileSource {
     return sofar();
   }
 
-  async *#walk(top: Buffer, path: Buffer, linked: Map<string, Buffer>): AsyncGenerator<TreeEntry> {
-    const relative = join(top, path);
+  async *#walk(
+    top: Buffer,
+    path: Buffer,
+    linked: Map<string, Buffer>,
+  ): AsyncGenerator<TreeEntry & { stamp: string }> {
+    const relative = joinBytes(top, path);
     const ignored = this.rules.ignores(relative.toString());
     if (ignored && !this.rules.mayKeepInside(relative.toString())) return;
     const host = this.#host(relative);
     const found = await lstat(host, { bigint: true });
     const mode = Number(found.mode) & 0o7777;
-    const base = { path, mode, uid: 0, gid: 0, mtimeNs: found.mtimeNs, xattrs: [] };
+    const stamp = `${found.ino} ${found.size} ${found.mtimeNs} ${found.ctimeNs}`;
+    const base = { path, stamp, mode, uid: 0, gid: 0, mtimeNs: found.mtimeNs, xattrs: [] };
     if (found.isDirectory()) {
       let announced = !ignored;
       if (announced) yield { ...base, type: "directory" };
       const names = await readdir(host, "buffer");
       for (const name of names.sort((left, right) => left.compare(right))) {
-        for await (const entry of this.#walk(top, join(path, name), linked)) {
+        for await (const entry of this.#walk(top, joinBytes(path, name), linked)) {
           if (!announced) yield { ...base, type: "directory" };
           announced = true;
           yield entry;
@@ -97,7 +113,7 @@ export class BuildContext implements FileSource {
       const inode = `${found.dev}:${found.ino}`;
       const target = linked.get(inode);
       if (found.nlink > 1n && !target) linked.set(inode, path);
-      if (target) yield { type: "hardlink", path, target };
+      if (target) yield { type: "hardlink", path, target, stamp };
       else yield { ...base, type: "file", size: Number(found.size), body: bodyOf(host, found) };
     }
     // Sockets and devices mean nothing on another machine.

@@ -45,6 +45,8 @@ export interface CopyStep {
 export type CopySource =
   /** `unpack`: a tar archive gives its members, as with ADD. */
   | { pattern: string; unpack: boolean }
+  /** All of the origin, which may be a single file. */
+  | { wholeAs: string }
   | { url: string; checksum?: string; unpack: boolean }
   | { name: string; text: string };
 

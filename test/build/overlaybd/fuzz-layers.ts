@@ -26,7 +26,10 @@ const { native } = space;
 const input = space.scratchPath();
 
 async function samples(): Promise<Buffer[]> {
-  writeFileSync(input, Buffer.from(Array.from({ length: 1 << 17 }, (_, at) => below(at % 999 > 99 ? 2 : 256))));
+  writeFileSync(
+    input,
+    Buffer.from(Array.from({ length: 1 << 17 }, (_, at) => below(at % 999 > 99 ? 2 : 256))),
+  );
   await using file = await Source.file(native, input);
   const extents = [0, 4096, 8192, 8192, 8192, ZEROS, 1 << 20, 98_304, 16_384, 1 << 30, 4096, 0];
   await using table = await Table.of(native, file, Float64Array.from(extents));
@@ -82,13 +85,20 @@ async function readAll(bytes: Buffer): Promise<void> {
   await using merged = await Table.merge(native, [layer.table, layer.table]);
   const extents = await merged.extents();
   for (let at = 0; at < Math.min(extents.length, 24); at += 3) {
-    await merged.read(Math.max(extents[at]! - below(999), 0), Math.min(extents[at + 1]! + 999, 1 << 18));
+    await merged.read(
+      Math.max(extents[at]! - below(999), 0),
+      Math.min(extents[at + 1]! + 999, 1 << 18),
+    );
   }
 }
 
 const corpus = await samples();
 for (const sample of corpus) await readAll(sample);
-const tally = { read: 0, refused: 0, sanitized: readFileSync("/proc/self/maps", "utf8").includes(library!) };
+const tally = {
+  read: 0,
+  refused: 0,
+  sanitized: readFileSync("/proc/self/maps", "utf8").includes(library!),
+};
 for (let run = 0; run < Number(runs); run++) {
   await readAll(damage(oneOf(corpus))).then(
     () => tally.read++,

@@ -1,0 +1,169 @@
+/** The options of the calls that read or write images. */
+import { posix } from "node:path";
+import { z } from "zod";
+import type { DriveRequest } from "../build/drives.js";
+import type { PullOptions } from "../build/image/source.js";
+import { canonicalRegistry } from "../build/oci/reference.js";
+import { AgentEnvError } from "../common/errors.js";
+import {
+  callback,
+  envSchema,
+  progressSchema,
+  signalSchema,
+  text,
+  type Env,
+} from "../common/validate.js";
+import { networkPolicySchema, type NetworkPolicy } from "../network/policy.js";
+import type { Watchable } from "./options.js";
+
+/** A login to a registry. A `token` is sent as it is, as a bearer token. */
+export type RegistryAuth = { username: string; password: string } | { token: string };
+
+/** How to get into registries. */
+export interface RegistryOptions {
+  /**
+   * Used in place of what `docker login` stored: one login, or logins by the registry's host.
+   * A Dockerfile can name any registry, so it takes only the second form.
+   */
+  auth?: RegistryAuth | Readonly<Record<string, RegistryAuth>>;
+  /** Allows plain HTTP to hosts other than loopback. */
+  allowHttp?: boolean;
+}
+
+/** What every call that builds from an image takes. */
+export interface ImageOptions extends RegistryOptions {
+  /** Asks the registry again what a tag stands for. Otherwise a known tag touches no network. */
+  pull?: boolean;
+  /** `overlaybd` converts layers with upstream's tools, which must be installed. */
+  converter?: "builtin" | "overlaybd";
+}
+
+/** What every call that runs build steps takes. */
+export interface BuildOptions extends ImageOptions {
+  /** What the steps can reach: the public internet unless given. */
+  network?: NetworkPolicy;
+  /** Hears what the steps print. */
+  onOutput?(text: string): void;
+}
+
+/** What {@link Template.fromDockerfile} takes. */
+export interface DockerfileOptions extends BuildOptions {
+  /** The folder that COPY and ADD read: the Dockerfile's own unless given. */
+  context?: string;
+  /** Values for ARG. */
+  args?: Env;
+  /** The stage to build: the last unless given. */
+  target?: string;
+}
+
+/** What {@link Snapshot.exportImage} takes. */
+export interface ExportOptions extends RegistryOptions, Watchable {
+  /** `zstd`, the default, is smaller; `lz4` is quicker to read. */
+  compression?: "zstd" | "lz4";
+}
+
+/** Read-only unless `writable`, and then copy-on-write: the image or host folder never changes. */
+export type Drive = (({ image: string } & RegistryOptions) | { folder: string }) & {
+  mountAt: string;
+  writable?: boolean;
+};
+
+const loginSchema = z.union([
+  z.strictObject({ username: z.string().regex(/^[^:]+$/), password: z.string() }),
+  z.strictObject({ token: z.string().regex(/^[\x21-\x7e]+$/) }),
+]);
+const loginsSchema = z.record(z.string(), loginSchema);
+
+/** `auth` is checked apart, by `pullOptions`, since an ordinary error would print it. */
+const registryShape = { auth: z.unknown().optional(), allowHttp: z.boolean().optional() };
+
+/** @internal */
+export const pathSchema = text.pipe(z.string().min(1));
+
+/** @internal */
+export const imageShape = {
+  ...registryShape,
+  pull: z.boolean().optional(),
+  converter: z.enum(["builtin", "overlaybd"]).optional(),
+};
+
+/** @internal */
+export const buildShape = {
+  ...imageShape,
+  network: networkPolicySchema.default({}),
+  onOutput: callback<(text: string) => void>().optional(),
+};
+
+/** @internal */
+export const dockerfileShape = {
+  ...buildShape,
+  context: pathSchema.optional(),
+  args: envSchema.optional(),
+  target: z.string().optional(),
+};
+
+/** @internal */
+export const exportSchema = z.strictObject({
+  ...registryShape,
+  compression: z.enum(["zstd", "lz4"]).default("zstd"),
+  signal: signalSchema,
+  onProgress: progressSchema,
+});
+
+/** @internal */
+export function pullOptions(
+  {
+    auth,
+    allowHttp,
+    pull,
+  }: { auth?: unknown; allowHttp?: boolean | undefined; pull?: boolean | undefined },
+  { byHostOnly = false } = {},
+): PullOptions {
+  if (auth === undefined) return { allowHttp, pull };
+  const one = byHostOnly ? undefined : loginSchema.safeParse(auth).data;
+  if (one) return { allowHttp, pull, authFor: () => one };
+  const logins = loginsSchema.safeParse(auth).data;
+  if (!logins) {
+    const forms = `{ "registry's host": login }${byHostOnly ? "" : " or a login"}`;
+    const message = `Invalid "auth": expected ${forms}, where a login is { username, password } or { token }`;
+    throw new AgentEnvError("invalid_argument", message);
+  }
+  const byHost = new Map(
+    Object.entries(logins).map(([host, login]) => [canonicalRegistry(host), login]),
+  );
+  return { allowHttp, pull, authFor: (registry) => byHost.get(registry) };
+}
+
+const mountPointSchema = text
+  .regex(/^\//, "must be an absolute path")
+  .transform((path) => posix.resolve(path))
+  .refine(
+    (path) => !/^\/(?:$|(?:proc|sys|dev)(?:\/|$))/.test(path),
+    "must not be /, or in /proc, /sys or /dev",
+  );
+
+const driveSchema = z
+  .strictObject({
+    ...registryShape,
+    image: z.string().optional(),
+    folder: pathSchema.optional(),
+    mountAt: mountPointSchema,
+    writable: z.boolean().default(false),
+  })
+  .refine(
+    ({ image, folder }) => (image === undefined) !== (folder === undefined),
+    "needs either image or folder",
+  )
+  .transform(({ image, folder = "", mountAt, writable, ...access }): DriveRequest => {
+    const source = image === undefined ? { folder } : { image, access: pullOptions(access) };
+    return { ...source, mountAt, writable };
+  });
+
+/** @internal */
+export const drivesSchema = z
+  .array(driveSchema)
+  .refine(
+    (drives) => new Set(drives.map(({ mountAt }) => mountAt)).size === drives.length,
+    "two drives have the same mountAt",
+  )
+  .default([]);

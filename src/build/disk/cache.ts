@@ -1,0 +1,51 @@
+/** The home's `builds` folder: what is kept only to save work, and may be collected at any time. */
+import { utimes } from "node:fs/promises";
+import { z } from "zod";
+import { ignore } from "../../common/async.js";
+import { hasCode } from "../../common/errors.js";
+import type { Engine } from "../../machine/engine.js";
+import { stackRefSchema, type StackRef } from "../../store/manifest.js";
+import { encodeRecord, readOrWarn } from "../../store/record.js";
+import type { Stack } from "../../volume/stack.js";
+
+const diskSchema = z.object({ disk: stackRefSchema });
+
+export async function recall<T>(
+  { home }: Engine,
+  key: string,
+  schema: z.ZodType<T>,
+): Promise<T | null> {
+  const path = home.path("builds", key);
+  const record = await readOrWarn(home.host, path, schema);
+  // The collector goes by the time of the last use.
+  if (record) await utimes(path, new Date(), new Date()).catch(ignore);
+  return record;
+}
+
+export function remember({ home }: Engine, key: string, record: object): Promise<void> {
+  return home.write(home.path("builds", key), encodeRecord(record));
+}
+
+/** For `.catch`: what was collected or damaged is made again. */
+export function asMiss(error: unknown): null {
+  if (hasCode(error, "corrupt")) return null;
+  throw error;
+}
+
+export async function recallDiskRef(engine: Engine, key: string): Promise<StackRef | undefined> {
+  return (await recall(engine, key, diskSchema))?.disk;
+}
+
+export async function recallDisk(
+  engine: Engine,
+  key: string,
+  signal?: AbortSignal,
+): Promise<Stack | null> {
+  const disk = await recallDiskRef(engine, key);
+  return disk ? engine.layers.openStack(disk, signal).catch(asMiss) : null;
+}
+
+export async function rememberDisk(engine: Engine, key: string, stack: Stack): Promise<void> {
+  const disk = await engine.layers.commitStack(stack);
+  await remember(engine, key, { disk: { ...disk, baseCount: disk.layers.length } });
+}

@@ -1,0 +1,109 @@
+import { realpath, stat } from "node:fs/promises";
+import { basename, dirname, join, resolve } from "node:path";
+import { once } from "../../common/async.js";
+import { AgentEnvError, ignoring } from "../../common/errors.js";
+import type { NetworkPolicy } from "../../network/policy.js";
+import type { Build } from "../disk/build.js";
+import { blank, roomyDisk, type Recipe } from "../disk/recipe.js";
+import { planImage, type ImageOptions, type Root } from "../image/convert.js";
+import { EMPTY_CONFIG } from "../oci/image.js";
+import { changeFor, type StepOptions } from "../steps/change.js";
+import { BuildContext } from "../steps/context.js";
+import { IgnoreRules } from "../steps/ignore.js";
+import { readTextFile } from "../text-file.js";
+import { planStage } from "./plan.js";
+import { readDockerfile, type Stage } from "./stages.js";
+import type { Variables } from "./words.js";
+
+export interface DockerfileRequest extends ImageOptions {
+  /** The Dockerfile's own folder unless given. */
+  context?: string | undefined;
+  args?: Record<string, string> | undefined;
+  /** The stage to build: the last unless given. */
+  target?: string | undefined;
+  network: NetworkPolicy;
+  onOutput?: ((text: string) => void) | undefined;
+}
+
+/** Every RUN sees these arguments without an ARG, and they are in no cache key. */
+const PROXY_ARG = /^(?:https?|ftp|no|all)_proxy$/i;
+
+/** Describes the disk of a Dockerfile's last stage. Only the stages that it needs are looked at. */
+export async function planDockerfile(
+  build: Build,
+  given: string,
+  o: DockerfileRequest,
+): Promise<Root> {
+  const isFolder = (await stat(given).catch(ignoring("ENOENT", "ENOTDIR")))?.isDirectory();
+  const path = resolve(isFolder ? join(given, "Dockerfile") : given);
+  const text = await readTextFile(path);
+  if (text === undefined) throw new AgentEnvError("not_found", `There is no Dockerfile at ${path}`);
+  const dockerfile = readDockerfile(text, basename(path), o.args ?? {});
+  const { stages } = dockerfile;
+  const context = await openContext(path, o.context ?? dirname(path));
+
+  const images = new Map<string, Promise<Root>>();
+  const image = (reference: string): Promise<Root> => {
+    const root = images.get(reference) ?? planImage(build, reference, o);
+    images.set(reference, root);
+    return root;
+  };
+  const planned = stages.map((stage) => once(() => plan(stage)));
+  const stage = (index: number): Promise<Root & { variables?: Variables }> =>
+    planned[index]?.() ?? Promise.reject(new Error(`There is no stage ${index}`));
+  const options: StepOptions = {
+    network: o.network,
+    onOutput: o.onOutput,
+    proxies: Object.fromEntries([...dockerfile.given].filter(([name]) => PROXY_ARG.test(name))),
+    async resolve(origin) {
+      if ("context" in origin) return context;
+      if ("image" in origin)
+        return { name: origin.image, recipe: (await image(origin.image)).recipe };
+      const name = `the stage ${stages[origin.stage]?.name ?? origin.stage}`;
+      return { name, recipe: (await stage(origin.stage)).recipe };
+    },
+  };
+
+  async function baseOf({ base, label, foreignPlatform }: Stage): Promise<Root> {
+    const scratch = {
+      recipe: blank(build.engine.home, o.diskBytes ?? roomyDisk(0)),
+      config: EMPTY_CONFIG,
+    };
+    // A foreign platform is refused by the plan, with no need to ask a registry.
+    if (base === null || foreignPlatform) return scratch;
+    if ("stage" in base) return stage(base.stage);
+    return image(base.image).catch((cause: unknown) => {
+      if (!(cause instanceof AgentEnvError)) throw cause;
+      const { code, message, fault, retryable } = cause;
+      throw new AgentEnvError(code, `${label}: ${message}`, { cause, fault, retryable });
+    });
+  }
+
+  async function plan(each: Stage): Promise<Root & { variables: Variables }> {
+    const base = await baseOf(each);
+    const { steps, config, variables } = planStage(dockerfile, each, base);
+    let recipe: Recipe = base.recipe;
+    for (const step of steps) recipe = await changeFor(build, recipe, step, options);
+    return { recipe, config, variables };
+  }
+
+  const target = o.target?.toLowerCase();
+  const last = stages.findLastIndex(({ name }) => target === undefined || name === target);
+  if (last < 0) throw new AgentEnvError("invalid_argument", `${path} has no stage "${o.target}"`);
+  return stage(last);
+}
+
+/** `Dockerfile.dockerignore`, beside the Dockerfile, wins over the context's own `.dockerignore`. */
+async function openContext(dockerfile: string, folder: string): Promise<BuildContext> {
+  const root = await realpath(folder).catch(ignoring("ENOENT", "ENOTDIR"));
+  if (!root || !(await stat(root)).isDirectory()) {
+    throw new AgentEnvError("not_found", `The build context ${resolve(folder)} is no folder`);
+  }
+  for (const path of [`${dockerfile}.dockerignore`, join(root, ".dockerignore")]) {
+    const text = await readTextFile(path);
+    if (text === undefined) continue;
+    const name = `the build context ${root}, or ${basename(path)} leaves it out`;
+    return new BuildContext(root, name, new IgnoreRules(text.split("\n"), path));
+  }
+  return new BuildContext(root);
+}

@@ -1,0 +1,106 @@
+/** Extra drives: disks that are made once, and that each sandbox sees through a top of its own. */
+import { realpath, stat } from "node:fs/promises";
+import { abortable } from "../common/abort.js";
+import { Cleanup } from "../common/cleanup.js";
+import { AgentEnvError } from "../common/errors.js";
+import type { OnProgress } from "../common/progress.js";
+import { hostPathError } from "../guest/files/host-paths.js";
+import { applyTree, type TreeEntry } from "../guest/tree.js";
+import type { Engine } from "../machine/engine.js";
+import { Machine, type StartRequest } from "../machine/machine.js";
+import type { Checkpoint } from "../store/checkpoint.js";
+import type { Stack } from "../volume/stack.js";
+import { DEVICES } from "./bake.js";
+import { Build } from "./disk/build.js";
+import { blank, keyOf, NO_LOST_AND_FOUND, roomyDisk, type Recipe } from "./disk/recipe.js";
+import { planImage } from "./image/convert.js";
+import type { PullOptions } from "./image/source.js";
+import { BuildContext, changed } from "./steps/context.js";
+
+export type DriveRequest = ({ image: string; access: PullOptions } | { folder: string }) & {
+  mountAt: string;
+  writable: boolean;
+};
+
+/** That of a template with no options, so that both start from the same boot. */
+const BUILDER = { vcpus: 1, memoryMiB: 1024, driveSlots: 4, devices: DEVICES };
+
+async function planFolder({ engine, signal }: Build, folder: string): Promise<Recipe> {
+  const fail = (thrown: unknown): never => {
+    throw hostPathError(thrown, `make a drive of ${folder}`);
+  };
+  const root = await realpath(folder).catch(fail);
+  if (!(await stat(root)).isDirectory()) {
+    throw new AgentEnvError(
+      "invalid_argument",
+      `Cannot make a drive of ${folder}: it is no folder`,
+    );
+  }
+  const files = new BuildContext(root);
+  const { stamp, bytes } = await files.survey(signal).catch(fail);
+  const below = blank(engine.home, roomyDisk(1.1 * bytes));
+  async function* entries(): AsyncGenerator<TreeEntry> {
+    yield NO_LOST_AND_FOUND;
+    yield* (await files.read("/")) ?? [];
+  }
+  return {
+    key: keyOf(below.key, "folder", stamp),
+    size: below.size,
+    below,
+    async apply({ guest }) {
+      await applyTree(guest, "/", entries(), { signal }).catch(fail);
+      if ((await files.survey(signal).catch(fail)).stamp !== stamp) throw changed(root);
+    },
+  };
+}
+
+/** `checkpoint` with these drives in its next free slots. The caller disposes of the result. */
+async function withDrives(
+  engine: Engine,
+  checkpoint: Checkpoint,
+  drives: readonly DriveRequest[],
+  o: { signal: AbortSignal; onProgress: OnProgress },
+): Promise<Checkpoint> {
+  const { id, shape } = checkpoint.about;
+  const free = shape.driveSlots - (checkpoint.disks.length - 1);
+  if (drives.length > free) {
+    const has = `${id} has ${free} free of its ${shape.driveSlots} driveSlots`;
+    throw new AgentEnvError("invalid_argument", `Cannot attach ${drives.length} drives: ${has}`);
+  }
+  await using held = new Cleanup();
+  const disks: Stack[] = [];
+  await Build.run(engine, { ...o, machine: BUILDER }, async (build) => {
+    for (const drive of drives) {
+      const recipe =
+        "folder" in drive
+          ? await planFolder(build, drive.folder)
+          : (await planImage(build, drive.image, drive.access)).recipe;
+      disks.push(held.use((await build.make(recipe)).retain()));
+    }
+  });
+  return checkpoint.withDisks(disks);
+}
+
+/** Starts a sandbox, and has its drives mounted before anyone can use it. */
+export async function startWithDrives(
+  engine: Engine,
+  checkpoint: Checkpoint,
+  request: StartRequest & {
+    drives: readonly DriveRequest[];
+    signal: AbortSignal;
+    onProgress: OnProgress;
+  },
+): Promise<Machine> {
+  const { drives, signal } = request;
+  if (drives.length === 0) return Machine.start(engine, checkpoint, request);
+  await using equipped = await withDrives(engine, checkpoint, drives, request);
+  await using undo = new Cleanup();
+  const machine = undo.use(await Machine.start(engine, equipped, request));
+  // Outer mount points first, so that one drive can lie inside another.
+  const ordered = [...drives.entries()].sort(([, a], [, b]) => a.mountAt.length - b.mountAt.length);
+  for (const [index, drive] of ordered) {
+    await abortable(machine.guest().mountDrive(checkpoint.disks.length - 1 + index, drive), signal);
+  }
+  undo.move();
+  return machine;
+}

@@ -1,0 +1,66 @@
+import { rm } from "node:fs/promises";
+import pLimit from "p-limit";
+import { throwIfAborted } from "../../common/abort.js";
+import type { Build } from "../disk/build.js";
+import { drain, verified, type Bytes } from "../oci/digest.js";
+import { readFileBytes } from "../oci/folder.js";
+import type { ImageLayer } from "../oci/image.js";
+import { spool, watched } from "../transfer.js";
+import type { ImageSource } from "./source.js";
+
+const AT_ONCE = 3;
+
+/** Gets an image's blobs ready to read: checked, and on this host's disk. */
+export class Blobs {
+  readonly #inTurn = pLimit(AT_ONCE);
+  /** Each gives the path of its download, if it needed one. */
+  readonly #fetches = new Map<ImageLayer, Promise<string | undefined>>();
+
+  constructor(
+    private readonly build: Build,
+    private readonly source: ImageSource,
+  ) {}
+
+  /** Starts each error's message. */
+  describe(layer: ImageLayer): string {
+    const { name, layers } = this.source.image;
+    return `Layer ${layers.indexOf(layer) + 1} of ${name}`;
+  }
+
+  async fetch(layer: ImageLayer): Promise<void> {
+    await this.#fetch(layer);
+  }
+
+  async *read(layer: ImageLayer): Bytes {
+    const path = await this.#fetch(layer);
+    yield* path ? readFileBytes(path) : this.source.read(layer);
+  }
+
+  async release(layer: ImageLayer): Promise<void> {
+    const path = await this.#fetches.get(layer);
+    this.#fetches.delete(layer);
+    if (path) await rm(path);
+  }
+
+  #fetch(layer: ImageLayer): Promise<string | undefined> {
+    const fetching = this.#fetches.get(layer) ?? this.#inTurn(() => this.#check(layer));
+    this.#fetches.set(layer, fetching);
+    return fetching;
+  }
+
+  async #check(layer: ImageLayer): Promise<string | undefined> {
+    const { build, source } = this;
+    const { digest, size } = layer;
+    throwIfAborted(build.signal);
+    if (!digest) return undefined;
+    const about = { phase: source.remote ? "download" : "verify", item: digest, totalBytes: size };
+    const bytes = verified(
+      watched(source.read(layer), about, build),
+      { digest, size },
+      this.describe(layer),
+    );
+    const path = source.remote && build.scratchPath();
+    await (path ? spool(bytes, path) : drain(bytes));
+    return path;
+  }
+}

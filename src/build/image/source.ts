@@ -1,0 +1,70 @@
+import { z } from "zod";
+import type { Build } from "../disk/build.js";
+import { recall, remember } from "../disk/cache.js";
+import { keyOf } from "../disk/recipe.js";
+import { DIGEST, type Bytes } from "../oci/digest.js";
+import type { Image, ImageLayer } from "../oci/image.js";
+import { openLocal } from "../oci/local.js";
+import { formatReference, parseReference, type RegistryReference } from "../oci/reference.js";
+import type { Credentials } from "../registry/credentials.js";
+import { Registries } from "../registry/registries.js";
+import { Repository } from "../registry/repository.js";
+import type { RegistryAccess } from "../registry/session.js";
+
+export interface PullOptions {
+  /** Asks the registry again what a tag stands for. */
+  pull?: boolean | undefined;
+  authFor?: (registry: string) => Credentials | undefined;
+  allowHttp?: boolean | undefined;
+}
+
+export interface ImageSource {
+  image: Image;
+  /** A layer's blob, not yet checked. */
+  read(layer: ImageLayer): Bytes;
+  /** Set for an image in a registry. */
+  remote?: { reference: RegistryReference; repository: Repository; access: RegistryAccess };
+}
+
+const strings = z.record(z.string(), z.string());
+const tagSchema = z.object({
+  image: z.object({
+    name: z.string(),
+    config: z.object({
+      env: strings,
+      user: z.string(),
+      workdir: z.string(),
+      shell: z.array(z.string()),
+      onBuild: z.array(z.string()),
+    }),
+    layers: z.array(
+      z.object({
+        mediaType: z.string(),
+        digest: z.string().regex(DIGEST),
+        size: z.number(),
+        annotations: strings,
+        diffId: z.string(),
+        chainId: z.string(),
+      }),
+    ),
+  }),
+});
+
+/** A registry is asked only about a reference that this home has not built from. */
+export async function openImage(build: Build, text: string, o: PullOptions): Promise<ImageSource> {
+  const { engine, signal } = build;
+  const reference = parseReference(text);
+  if (reference.transport !== "registry") return openLocal(reference, signal);
+
+  const access = { auth: o.authFor?.(reference.registry), allowHttp: o.allowHttp };
+  const repository = new Repository(Registries.of(engine).http, reference, access);
+  const key = keyOf("tag", formatReference(reference));
+  const known = o.pull ? null : await recall(engine, key, tagSchema);
+  const image = known?.image ?? (await repository.image(reference, signal));
+  if (!known) build.onSuccess.push(() => remember(engine, key, { image }));
+  return {
+    image,
+    read: ({ digest = "", size }) => repository.read({ digest, size }, { signal }),
+    remote: { reference, repository, access },
+  };
+}

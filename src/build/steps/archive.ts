@@ -1,0 +1,63 @@
+/** What ADD unpacks: a tar archive that is plain, or compressed with gzip, zstd, xz or bzip2. */
+import { spawn } from "node:child_process";
+import { once } from "node:events";
+import { pipeline } from "node:stream/promises";
+import { ignore } from "../../common/async.js";
+import { AgentEnvError, errnoOf, hasCode } from "../../common/errors.js";
+import { ByteReader } from "../layer/byte-reader.js";
+import { compressionOf, decompress } from "../layer/decompress.js";
+import { BLOCK, isTarHeader } from "../layer/tar-frame.js";
+import { drain, type Bytes } from "../oci/digest.js";
+
+export async function* asBuffers(body: AsyncIterable<Uint8Array>): Bytes {
+  for await (const chunk of body) yield Buffer.from(chunk.buffer, chunk.byteOffset, chunk.length);
+}
+
+export async function* inflate(bytes: Bytes, what: string): Bytes {
+  const reader = new ByteReader(bytes, what);
+  try {
+    const head = await reader.upTo(BLOCK);
+    const whole = async function* (): Bytes {
+      yield head;
+      yield* reader.rest();
+    };
+    const program = compressionOf(head);
+    yield* program === "xz" || program === "bzip2"
+      ? filter(program, whole(), what)
+      : decompress(whole(), what);
+    await drain(reader.rest());
+  } finally {
+    await reader.close();
+  }
+}
+
+/** The content decides, as in Docker, and not the name. */
+export async function isArchive(bytes: Bytes, what: string): Promise<boolean> {
+  const reader = new ByteReader(inflate(bytes, what), what);
+  try {
+    return isTarHeader(await reader.upTo(BLOCK));
+  } catch (error) {
+    if (hasCode(error, "corrupt")) return false;
+    throw error;
+  } finally {
+    await reader.close();
+  }
+}
+
+async function* filter(program: string, bytes: Bytes, what: string): Bytes {
+  const child = spawn(program, ["-dc"], { stdio: ["pipe", "pipe", "ignore"] });
+  const closed = once(child, "close");
+  const fed = pipeline(bytes, child.stdin);
+  for (const each of [closed, fed]) each.catch(ignore);
+  try {
+    yield* child.stdout;
+    const [code] = (await closed) as [number | null];
+    if (code !== 0) throw new AgentEnvError("corrupt", `${what} is no valid ${program} stream`);
+    await fed;
+  } catch (cause) {
+    if (errnoOf(cause) !== "ENOENT" || child.pid !== undefined) throw cause;
+    throw new AgentEnvError("host_unsupported", `${what} needs ${program} on the host`, { cause });
+  } finally {
+    child.kill("SIGKILL");
+  }
+}

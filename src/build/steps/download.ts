@@ -1,0 +1,58 @@
+import { stat } from "node:fs/promises";
+import { posix } from "node:path";
+import { unescape } from "node:querystring";
+import { AgentEnvError } from "../../common/errors.js";
+import type { Build } from "../disk/build.js";
+import { verified, type Bytes } from "../oci/digest.js";
+import { Registries } from "../registry/registries.js";
+import { refusal, retrying } from "../registry/retry.js";
+import { follow } from "../registry/session.js";
+import { spool, watched } from "../transfer.js";
+
+export interface Download {
+  /** The last part of the URL's path. */
+  name: string;
+  path: string;
+  size: number;
+}
+
+/** Fetches what ADD names, on the host, as Docker does. */
+export async function download(
+  build: Build,
+  source: { url: string; checksum?: string },
+  maxBytes: number,
+): Promise<Download> {
+  const { engine, signal } = build;
+  const url = new URL(source.url);
+  const shown = url.origin + url.pathname;
+  const login = [url.username, url.password].map(unescape).join(":");
+  const headers: Record<string, string> = {};
+  if (url.username) headers.authorization = `Basic ${Buffer.from(login).toString("base64")}`;
+  const path = build.scratchPath();
+  await retrying(signal, async () => {
+    const reply = await follow(Registries.of(engine).http, { method: "GET", url, headers, signal });
+    if (reply.status !== 200) throw await refusal(reply, `download ${shown}`);
+    const totalBytes = Number(reply.headers["content-length"]) || null;
+    const bytes = watched(
+      bounded(reply.body, maxBytes, shown),
+      { phase: "download", item: shown, totalBytes },
+      build,
+    );
+    await spool(
+      source.checksum ? verified(bytes, { digest: source.checksum }, shown) : bytes,
+      path,
+    );
+  });
+  const name = posix.basename(unescape(url.pathname));
+  return { name: /^\.*$/.test(name) ? "__unnamed__" : name, path, size: (await stat(path)).size };
+}
+
+async function* bounded(bytes: Bytes, maxBytes: number, what: string): Bytes {
+  let size = 0;
+  for await (const chunk of bytes) {
+    if ((size += chunk.length) > maxBytes) {
+      throw new AgentEnvError("too_large", `${what} is larger than the disk; raise diskMiB`);
+    }
+    yield chunk;
+  }
+}

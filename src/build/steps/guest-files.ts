@@ -1,0 +1,38 @@
+import { hasCode } from "../../common/errors.js";
+import { list, stat, type FileInfo } from "../../guest/files/entries.js";
+import type { Guest } from "../../guest/guest.js";
+import { readTree } from "../../guest/tree.js";
+import type { FileSource } from "./file-source.js";
+
+/** For `.catch`. */
+export function ifMissing(error: unknown): undefined {
+  if (hasCode(error, "not_found")) return undefined;
+  throw error;
+}
+
+export function statOrNone(
+  guest: Guest,
+  path: string,
+  followSymlinks = true,
+): Promise<FileInfo | undefined> {
+  return stat(guest, path, { followSymlinks }).catch(ifMissing);
+}
+
+/** The root of another stage or image. Its guest starts at the first read. */
+export function guestFiles(
+  name: string,
+  open: () => Promise<Guest>,
+  signal: AbortSignal,
+): FileSource {
+  return {
+    name,
+    async list(folder) {
+      const found = await list(await open(), folder, { signal }).catch(ifMissing);
+      return found?.map((each) => each.name) ?? [];
+    },
+    async read(path) {
+      const guest = await open();
+      return (await statOrNone(guest, path)) && readTree(guest, path, { signal });
+    },
+  };
+}

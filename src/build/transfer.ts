@@ -1,0 +1,27 @@
+import { createWriteStream } from "node:fs";
+import { pipeline } from "node:stream/promises";
+import { throwIfAborted } from "../common/abort.js";
+import type { OnProgress, Progress } from "../common/progress.js";
+import { MiB } from "../common/units.js";
+import type { Bytes } from "./oci/digest.js";
+
+/** Passes `bytes` on until an abort, and reports at the start, at each MiB and at the end. */
+export async function* watched(
+  bytes: Bytes,
+  about: Omit<Progress, "doneBytes">,
+  { progress, signal }: { progress: OnProgress; signal: AbortSignal },
+): Bytes {
+  let [doneBytes, reported] = [0, 0];
+  progress({ ...about, doneBytes });
+  for await (const chunk of bytes) {
+    throwIfAborted(signal);
+    yield chunk;
+    doneBytes += chunk.length;
+    if (doneBytes - reported >= MiB) progress({ ...about, doneBytes: (reported = doneBytes) });
+  }
+  if (doneBytes > reported) progress({ ...about, doneBytes });
+}
+
+export function spool(bytes: Bytes, path: string, mode = 0o600): Promise<void> {
+  return pipeline(bytes, createWriteStream(path, { mode, highWaterMark: MiB }));
+}

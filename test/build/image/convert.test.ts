@@ -1,0 +1,112 @@
+import { cpSync, readdirSync, readFileSync } from "node:fs";
+import { afterAll, beforeAll, beforeEach, expect, test } from "vitest";
+import { Sandbox, Template, unwrap } from "../../../src/index.js";
+import { debianImage } from "../../support/debian-image.js";
+import { SMALL } from "../../support/rig.js";
+import { useRig } from "../../support/use-rig.js";
+import {
+  AWKWARD_LAYER,
+  ORDINARY_LAYERS,
+  output,
+  recorder,
+  treeByUmoci,
+  treeInGuest,
+} from "../support/images.js";
+import { Layout, type Layer } from "../support/layout.js";
+import { basicAuth, LOGIN, startFront, startRegistry, upload } from "../support/registry.js";
+import type { Front, Server } from "../support/registry.js";
+import { tar } from "../support/tar.js";
+import { lacking, Scratch } from "../support/tools.js";
+
+const missing =
+  lacking("docker-registry", "skopeo", "umoci", "mmdebstrap", "python3") ??
+  (process.geteuid!() === 0 ? undefined : "umoci needs root to unpack owners and devices");
+const rig = useRig();
+const scratch = new Scratch();
+const CONFIG = {
+  Env: ["PATH=/usr/bin:/bin", "GREETING=a b=c"],
+  User: "nobody",
+  WorkingDir: "/srv/new",
+};
+let debian: string, awkward: string, base: Layer;
+let open: Server, guarded: Server, front: Front;
+
+beforeAll(async () => {
+  if (missing) return;
+  debian = await debianImage();
+  const folder = scratch.folder();
+  cpSync(debian.split(":")[1]!, folder, { recursive: true });
+  const layout = new Layout(folder);
+  const json = (path: string) => JSON.parse(readFileSync(path, "utf8"));
+  const manifest = json(layout.file(json(`${folder}/index.json`).manifests[0].digest));
+  base = {
+    descriptor: manifest.layers[0],
+    diffId: json(layout.file(manifest.config.digest)).rootfs.diff_ids[0],
+  };
+  const own = [...ORDINARY_LAYERS, AWKWARD_LAYER].map((members, index) =>
+    layout.layer(tar(members), index === 1 ? "plain" : "gzip"),
+  );
+  awkward = layout.tag("awkward", layout.manifest([base, ...own], CONFIG));
+
+  const storage = scratch.folder();
+  open = await startRegistry(storage);
+  guarded = await startRegistry(storage, { auth: basicAuth(scratch.folder()) });
+  front = await startFront(open.host);
+  await upload(debian, `${open.host}/debian:12`);
+  await upload(awkward, `${open.host}/awkward:1`);
+});
+beforeEach(({ skip }) => skip(!!missing, missing));
+afterAll(async () => {
+  await Promise.all([open, guarded, front].map((server) => server?.stop()));
+  await scratch.remove();
+});
+
+test("a real Debian image from a registry is the tree that umoci unpacks", async () => {
+  const { onProgress, events } = recorder();
+  const options = { ...SMALL, runtime: rig.runtime };
+  const template = await unwrap(
+    Template.fromImage(`${front.host}/debian:12`, { ...options, onProgress }),
+  );
+  await using sandbox = await unwrap(Sandbox.create(template));
+  const expected = await treeByUmoci(debian, scratch.folder());
+  expect(expected.length).toBeGreaterThan(2000);
+  expect(await treeInGuest(sandbox)).toEqual(expected);
+
+  const { digest: item, size } = base.descriptor;
+  for (const phase of ["download", "convert"]) {
+    expect(events).toContainEqual({ phase, item, doneBytes: size, totalBytes: size });
+  }
+  front.reset();
+  expect((await unwrap(Template.fromImage(`${front.host}/debian:12`, options))).id).toBe(
+    template.id,
+  );
+  expect((await unwrap(Template.fromImage(debian, options))).id).toBe(template.id);
+  expect(front.requests).toEqual([]);
+});
+
+test("so is an awkward one behind a login, which shares Debian's layer", async () => {
+  const options = { ...SMALL, runtime: rig.runtime };
+  await unwrap(Template.fromImage(debian, options));
+  const { onProgress, begun } = recorder();
+  const reference = `${guarded.host}/awkward:1`;
+  const template = await unwrap(
+    Template.fromImage(reference, { ...options, auth: LOGIN, onProgress }),
+  );
+  expect([begun("download").length, begun("convert").length]).toEqual([3, 3]);
+  expect(begun("download")).not.toContain(base.descriptor.digest);
+  const { manifest } = await rig.runtime.engine.snapshots.record(template.id);
+  // The empty file system, one for each of the image's four, and what the boot wrote.
+  expect(manifest.disks[0]!.layers).toHaveLength(6);
+
+  await using sandbox = await unwrap(Sandbox.create(template));
+  expect(await output(sandbox, 'echo "$(id -un) $PWD $GREETING"')).toBe("nobody /srv/new a b=c");
+  await unwrap(sandbox.files.remove("/srv/new"));
+  const tree = await treeInGuest(sandbox);
+  expect(tree).toEqual(await treeByUmoci(awkward, scratch.folder()));
+  expect(tree.filter((line) => line.includes("/odd/real/by-"))).toHaveLength(3);
+  const blocks = await unwrap(sandbox.exec("stat -c %b /odd/sparse /odd/holes", { cwd: "/" }));
+  expect(blocks.stdout).toBe("16\n16\n");
+  expect(
+    readdirSync(rig.runtime.engine.home.own.path).filter((name) => name.startsWith("scratch")),
+  ).toEqual([]);
+});
