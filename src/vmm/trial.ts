@@ -7,7 +7,8 @@ import { MiB } from "../common/units.js";
 import type { Host } from "../host/host.js";
 import type { Launch, VmmDriver } from "./driver.js";
 
-const KERNEL_MS = 60_000;
+/** A KVM that needs longer interprets the kernel, and is slower than QEMU in software. */
+const KERNEL_MS = 10_000;
 
 /** For a machine without disks, whose RAM is a plain file of zeros. `parts` removes its folder. */
 export async function trialLaunch(host: Host, memoryMiB: number, parts: Cleanup): Promise<Launch> {
@@ -24,7 +25,12 @@ export async function trialLaunch(host: Host, memoryMiB: number, parts: Cleanup)
 }
 
 /** Whether a kernel boots all the way to its complaint that there is no root to mount. */
-export async function kernelRuns(host: Host, driver: VmmDriver, kernel: string): Promise<boolean> {
+export async function kernelRuns(
+  host: Host,
+  driver: VmmDriver,
+  kernel: string,
+  withinMs = KERNEL_MS,
+): Promise<boolean> {
   await using parts = new Cleanup();
   const launch = await trialLaunch(host, 256, parts);
   const vmm = parts.use(await driver.boot(launch, { kernel, initramfs: null }));
@@ -35,7 +41,7 @@ export async function kernelRuns(host: Host, driver: VmmDriver, kernel: string):
     if (!hasCode(error, "vmm_lost", "guest_crashed")) throw error;
   });
   await host
-    .within<unknown>(KERNEL_MS, Promise.race([vmm.process.exited, gaveUp]), late)
+    .within<unknown>(withinMs, Promise.race([vmm.process.exited, gaveUp]), late)
     .catch(ignore);
   return /Unable to mount root|No working init/.test(vmm.process.log);
 }

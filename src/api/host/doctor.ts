@@ -111,7 +111,7 @@ async function tryHost(
   return [{ ...findings, ...(vmm ? { vmm } : {}) }, driver];
 }
 
-/** Checks the host. It downloads nothing, and leaves the home as it is. */
+/** Checks the host. It downloads nothing, and trusts no answer that the home remembers. */
 export async function examine(givenHome: string): Promise<HostReport> {
   const [home, kind] = [resolve(givenHome), await kvmKind()];
   const problem = await nativeProblem();
@@ -123,6 +123,7 @@ export async function examine(givenHome: string): Promise<HostReport> {
   const findings: Record<string, Finding> = {
     native: opened instanceof Host ? fine("the native parts are built") : opened,
     packages: await system.checkPackages(),
+    kernel: await system.checkKernel(),
     kvm: system.judgeKvm(kind, driver?.identity.accelerator === "kvm"),
     ...tried,
     ptrace: await system.checkPtrace(driver?.confinement.inUserNamespace ?? false),

@@ -47,6 +47,20 @@ export async function checkPackages(): Promise<Finding> {
   return failed(`cannot find ${names.join(", ")}`, fix);
 }
 
+/** Only a template's build needs a kernel. */
+export async function checkKernel(): Promise<Finding> {
+  const named = process.env.AGENTENV_KERNEL;
+  const fix = "Name a Linux kernel for x86-64, as an ELF file or a bzImage, in AGENTENV_KERNEL.";
+  if (named) {
+    return (await canAccess(named, constants.R_OK))
+      ? fine(`guests boot ${named}`)
+      : failed(`AGENTENV_KERNEL names ${named}, which cannot be read`, fix);
+  }
+  return (await findProgram("apt-get"))
+    ? fine("guests boot the distribution's, which is fetched once with apt")
+    : warning("there is no apt to fetch a kernel for guests with", fix);
+}
+
 /** `scope` is Yama's, or "" without Yama. A capture reads the memory of a child process. */
 export function judgePtrace(scope: string, mayTraceAll: boolean): Finding {
   const found = scope ? `kernel.yama.ptrace_scope is ${scope}` : "there is no Yama to restrict it";

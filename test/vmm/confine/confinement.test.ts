@@ -112,6 +112,23 @@ describe.each(plans.map((plan) => [plan.options.join(" ") || "nothing more", pla
   },
 );
 
+test("holes that are punched in RAM as QEMU does it succeed, and change nothing", async () => {
+  const program = await findProgram("fallocate");
+  const confinement = await Confinement.open(space.host, { program, devices: [] });
+  await using parts = new Cleanup();
+  const launch = {
+    ...(await trialLaunch(space.host, 1, parts)),
+    ramPath: await file("ram", 0o666),
+  };
+  await using child = await confinement.spawn(launch, {
+    args: ["--punch-hole", "--length", "4096", launch.ramPath],
+    launcher: ["--ram-as-stdin", launch.ramPath],
+    files: [],
+  });
+  expect([await child.exited, child.log]).toEqual([{ code: 0, signal: null }, ""]);
+  expect(await readFile(launch.ramPath, "utf8")).toBe("ram\n");
+});
+
 test("a host with namespaces gets the best plan", async ({ skip }) => {
   const flags = ["--net", "--mount", ...(process.geteuid() === 0 ? [] : ["--map-root-user"])];
   skip(spawnSync("unshare", [...flags, "true"]).status !== 0, "there are no namespaces here");
