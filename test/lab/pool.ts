@@ -22,10 +22,14 @@ async function lastingDisk(root: string, env: PoolOptions["env"]) {
   return lock && { path, lock };
 }
 
+type Message = { type?: string; error?: unknown };
+
 /** Only the tests run in the lab. Vitest compiles and reports outside, at native speed. */
 class LabWorker extends EventEmitter implements PoolWorker {
   readonly name = "lab";
   #lab!: Lab;
+  /** What Vitest has sent while the worker is still starting. */
+  #held: Message[] | null = null;
   #ended!: Promise<void>;
 
   constructor(
@@ -50,7 +54,7 @@ class LabWorker extends EventEmitter implements PoolWorker {
     this.#lab = lab;
     lab.stdout.pipe(process.stdout);
     lab.stderr.pipe(process.stderr);
-    onMessages(lab.channel, (message) => this.emit("message", message));
+    onMessages(lab.channel, (message) => this.#receive(message));
     this.#ended = lab.exited
       .catch((error) => {
         console.error(error);
@@ -60,12 +64,27 @@ class LabWorker extends EventEmitter implements PoolWorker {
       .then(() => void this.emit("exit"));
   }
 
-  send(message: unknown) {
+  /** Vitest allows a start 60 s, too few on a busy machine, so it is told "started" at once. */
+  send(message: Message) {
+    if (this.#held) return void this.#held.push(message);
     this.#lab.channel.write(encode(message));
+    if (message.type !== "start") return;
+    this.#held = [];
+    queueMicrotask(() =>
+      this.emit("message", { type: "started", __vitest_worker_response__: true }),
+    );
+  }
+
+  #receive(message: Message) {
+    if (message.type !== "started") return void this.emit("message", message);
+    if (message.error) this.emit("error", new Error("No worker", { cause: message.error }));
+    const held = this.#held ?? [];
+    this.#held = null;
+    for (const each of held) this.send(each);
   }
 
   async stop() {
-    this.send("exit");
+    this.#lab.channel.write(encode("exit"));
     await this.#ended;
   }
 

@@ -85,6 +85,10 @@ export async function openRig(o: RigOptions = {}) {
   const home = options.home ?? (await mkdtemp(join(tmpdir(), "agentenv-home-")));
   const templateId = await seedHome(home, o);
   const runtime = await unwrap(Runtime.open({ ...options, home }));
+  // Tests dirty more than this to get a hand-over, and in the lab each page fault is emulated twice.
+  if (process.env.AGENTENV_TEST_LAB) {
+    Object.assign(runtime.engine.driver, { copyLimitBytes: 8 * 2 ** 20 });
+  }
   const warnings: AgentEnvError[] = [];
   runtime.on("warning", (warning) => warnings.push(warning));
   const template = await unwrap(Template.get(templateId, { runtime }));
