@@ -51,6 +51,7 @@ enum op {
     OP_NETWORK,
     OP_RESET_CONNECTIONS,
     OP_USAGE,
+    OP_FREE_SPACE,
 };
 
 enum control { CONTROL_SIGNAL = 1, CONTROL_RESIZE, CONTROL_DETACH };

@@ -21,6 +21,7 @@ struct top {
     uint32_t last_slot;
     uint32_t *spare; /* slots that were given back, as a stack */
     size_t spare_count, spare_capacity;
+    uint8_t *rewritten; /* a bit for each block, while it is watched */
     size_t leaf_count;
     struct leaf leaves[];
 };
@@ -42,6 +43,7 @@ void top_free(struct top *top) {
         free(top->leaves[i].slots);
     object_release(top->file);
     free(top->spare);
+    free(top->rewritten);
     free(top);
 }
 
@@ -153,6 +155,8 @@ static int write_run(struct top *top, const uint8_t *from, uint64_t block, uint6
 
 static int write_blocks(struct top *top, const uint8_t *from, uint64_t block, uint64_t total,
                         struct stall *stall) {
+    for (uint64_t at = block; from && top->rewritten && at < block + total; at++)
+        top->rewritten[at / 8] |= 1U << at % 8;
     for (uint64_t done = 0, count; done < total; done += count) {
         uint64_t most = smaller(total - done, LEAF_BLOCKS - (block + done) % LEAF_BLOCKS);
         const uint8_t *data = from ? from + done * BLOCK : NULL;
@@ -191,6 +195,36 @@ int top_write(struct top *top, struct object *below, const uint8_t *from, uint64
         step = whole ? left / BLOCK * BLOCK : smaller(left, BLOCK - at % BLOCK);
         error = whole ? write_blocks(top, data, at / BLOCK, step / BLOCK, stall)
                       : write_part(top, below, data, at, step, stall);
+    }
+    return error;
+}
+
+int top_watch(struct top *top) {
+    top_unwatch(top);
+    top->rewritten = calloc(top->leaf_count, LEAF_BLOCKS / 8);
+    return top->rewritten ? 0 : -ENOMEM;
+}
+
+void top_unwatch(struct top *top) {
+    free(top->rewritten);
+    top->rewritten = NULL;
+}
+
+static bool is_stale(const struct top *top, uint64_t block) {
+    return holds_data(slot_of(top, block)) && !(top->rewritten[block / 8] >> block % 8 & 1);
+}
+
+int top_trim(struct top *top, uint64_t offset, uint64_t length) {
+    int error = 0;
+    uint64_t block = (offset + BLOCK - 1) / BLOCK, end = (offset + length) / BLOCK;
+    for (uint64_t count; top->rewritten && !error && block < end; block += count) {
+        uint64_t most = smaller(end - block, LEAF_BLOCKS - block % LEAF_BLOCKS);
+        count = top->leaves[block / LEAF_BLOCKS].slots ? 1 : most;
+        if (!is_stale(top, block))
+            continue;
+        while (count < most && is_stale(top, block + count))
+            count++;
+        error = zero_run(top, block, &count);
     }
     return error;
 }

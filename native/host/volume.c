@@ -11,7 +11,7 @@ struct volume {
     uint64_t size;
     bool is_ram;
     atomic_bool closed;
-    atomic_uint_least64_t used_bytes;
+    atomic_uint_least64_t used_bytes, writes;
 
     pthread_rwlock_t lock; /* guards these two */
     struct object *below;
@@ -50,6 +50,7 @@ int volume_perform(struct volume *volume, const struct volume_request *request,
             const uint8_t *from = request->operation == VOLUME_WRITE ? request->data : NULL;
             int error = top_write(volume->top, volume->below, from, offset, length, stall);
             volume->used_bytes = top_used_bytes(volume->top);
+            volume->writes++;
             result = error ? VOLUME_STALLED : 0;
         }
     }
@@ -191,6 +192,52 @@ OPERATION(volume_seal) {
     }
     top_free(spent);
     object_release(view);
+    object_release(volume);
+    return result;
+}
+
+/* Job. [volume]. Comes before the guest is asked what is free. */
+OPERATION(volume_watch) {
+    struct volume *volume = call_object(call, 0, &volume_type);
+    if (!volume)
+        return 0;
+    pthread_rwlock_wrlock(&volume->lock);
+    int error = volume->top ? top_watch(volume->top) : 0;
+    pthread_rwlock_unlock(&volume->lock);
+    object_release(volume);
+    return error;
+}
+
+/* Job. [volume] and pairs of doubles: the offset and length of each free range. They are a guest's
+ * word, so it stops at the first that is out of order or of bounds. */
+OPERATION(volume_trim) {
+    struct volume *volume = call_object(call, 0, &volume_type);
+    if (!volume)
+        return 0;
+    const double *range = (const double *)call->bytes, *last = range + call->size / sizeof *range;
+    int error = 0;
+    for (double done = 0; !error && range + 2 <= last; range += 2) {
+        if (!(range[0] >= done && range[1] >= 0 && range[0] + range[1] <= (double)volume->size))
+            break;
+        done = range[0] + range[1];
+        pthread_rwlock_wrlock(&volume->lock);
+        error = volume->top ? top_trim(volume->top, (uint64_t)range[0], (uint64_t)range[1]) : 0;
+        pthread_rwlock_unlock(&volume->lock);
+    }
+    pthread_rwlock_wrlock(&volume->lock);
+    if (volume->top) {
+        top_unwatch(volume->top);
+        volume->used_bytes = top_used_bytes(volume->top);
+    }
+    pthread_rwlock_unlock(&volume->lock);
+    object_release(volume);
+    return error;
+}
+
+/* Quick. [volume]. How many writes and discards it has had. */
+OPERATION(volume_writes) {
+    struct volume *volume = call_object(call, 0, &volume_type);
+    int64_t result = volume ? (int64_t)volume->writes : 0;
     object_release(volume);
     return result;
 }

@@ -12,6 +12,7 @@ import { lostWithVmm } from "../vmm/ram-map.js";
 import { awaitRoomToCapture, capture, type Capture, type CaptureMode } from "./capture.js";
 import type { Engine } from "./engine.js";
 import { changeNetwork, tellGuest } from "./guest-network.js";
+import { Trimmer } from "./trimmer.js";
 import { Vm } from "./vm.js";
 
 const GREETING_MS = 60_000;
@@ -62,7 +63,9 @@ export class Epoch implements AsyncDisposable {
     this.#vm = vm;
     this.guest = new Guest({ defaults, onFault: this.failure.raise });
     this.network = new Network(engine.host, vm.vmm.nic, was?.known);
+    const trimmer = new Trimmer(this.guest, () => this.#vm.disks[0]);
     this.failure.watch((error) => {
+      trimmer[Symbol.dispose]();
       this.guest.close(error);
       this.#vm.failure.raise(error);
     });

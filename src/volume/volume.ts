@@ -56,6 +56,27 @@ export class Volume implements AsyncDisposable {
     return this.#space.native.call("volume_used_bytes", [this.id]);
   }
 
+  get writes(): number {
+    return this.#space.native.call("volume_writes", [this.id]);
+  }
+
+  /**
+   * Drops what the top holds in the ranges that `listFree` gives, as offsets and lengths in
+   * ascending order. It spares what is written meanwhile, and does nothing if a seal comes between.
+   * One call at a time.
+   */
+  async trim(listFree: () => Promise<number[]>): Promise<void> {
+    const { native } = this.#space;
+    await native.run("volume_watch", [this.id]);
+    let free: number[] = [];
+    try {
+      free = await listFree();
+    } finally {
+      const bytes = new Uint8Array(Float64Array.from(free).buffer);
+      await native.run("volume_trim", [this.id], { bytes });
+    }
+  }
+
   /** Seals the top in place and opens a fresh one. The caller disposes of the stack it is given. */
   async seal(): Promise<Stack> {
     await this.cache?.flush();

@@ -2,13 +2,16 @@ import { execFileSync } from "node:child_process";
 import { describe, expect, it } from "vitest";
 import { Cleanup } from "../../src/common/cleanup.js";
 import { MiB } from "../../src/common/units.js";
+import { freeSpaceOf } from "../../src/guest/free-space.js";
 import { Sandbox, unwrap } from "../../src/index.js";
+import type { Machine } from "../../src/machine/machine.js";
 import { installPages, sh } from "../support/guest-tools.js";
 import { Model } from "../support/model.js";
 import { SMALL } from "../support/rig.js";
 import { seeded } from "../support/seeded.js";
 import { useRig } from "../support/use-rig.js";
 
+const PATIENT = { timeout: 150_000, interval: 250 };
 const rig = useRig();
 
 const privateMiB = async (sandbox: Sandbox) =>
@@ -23,7 +26,7 @@ describe("the balloon", () => {
     const peak = await privateMiB(sandbox);
     await sh(sandbox, `rm -f /ram/scratch ${inherited}`);
     const returned = async () => peak - (await privateMiB(sandbox));
-    await expect.poll(returned, { timeout: 150_000, interval: 250 }).toBeGreaterThan(FREED_MIB / 2);
+    await expect.poll(returned, PATIENT).toBeGreaterThan(FREED_MIB / 2);
   }
 
   it("gives memory back in every generation, and leaves memory and disk exact", async () => {
@@ -75,7 +78,7 @@ describe("a guest's disk", () => {
   const hostMiB = () =>
     parseInt(execFileSync("du", ["-sk", rig.home], { encoding: "utf8" })) / 1024;
 
-  it("takes no more of the host's than its size, and gives deleted files back", async (test) => {
+  it("takes no more of the host's than its size, and gives deleted files back", async () => {
     await using sandbox = await rig.create();
     await installPages(sandbox);
     await rig.runtime.engine.host.idle();
@@ -89,8 +92,42 @@ describe("a guest's disk", () => {
       expect(hostMiB() - before).toBeLessThanOrEqual(SMALL.diskMiB);
       await sh(sandbox, "rm /big; sync");
     }
-    const discards = (await sh(sandbox, "cat /sys/block/vda/queue/discard_max_bytes")) !== "0";
-    test.skip(!discards, `${rig.runtime.info.vmm}'s disks have no discard`);
-    await expect.poll(() => hostMiB() - before, { timeout: 60_000 }).toBeLessThan(8);
+    await expect.poll(() => hostMiB() - before, PATIENT).toBeLessThan(8);
+  }, 900_000);
+
+  it("gives deleted files back without discard too, and spares those that stay", async () => {
+    await using sandbox = await rig.create();
+    await installPages(sandbox);
+    // Firecracker's disks never have it.
+    await sh(sandbox, "mount -o remount,nodiscard /");
+    const sums =
+      "sync; echo 3 >/proc/sys/vm/drop_caches; for f in /[0-9]*[13579]; do pages sum $f; done";
+    await sh(sandbox, "for n in $(seq 24); do pages disk /$n 2 $n; done");
+    const expected = await sh(sandbox, sums);
+    const writtenMiB = async () => (await unwrap(sandbox.metrics())).disk.writtenBytes / MiB;
+    const full = await writtenMiB();
+    await sh(sandbox, "rm /[0-9]*[02468] /[2468]; sync");
+    await expect.poll(writtenMiB, PATIENT).toBeLessThan(full - 23);
+    expect(await sh(sandbox, sums)).toBe(expected);
+    await using fork = await unwrap(sandbox.fork());
+    expect(await sh(fork.children[0]!, sums)).toBe(expected);
+  }, 900_000);
+
+  it("keeps what is written, or sealed, while the guest lists its free space", async () => {
+    await using sandbox = await rig.create();
+    await installPages(sandbox);
+    const { epoch } = rig.runtime.engine.claimed.get(sandbox.id) as Machine;
+    const sum = "echo 3 >/proc/sys/vm/drop_caches; pages sum /late";
+    for (const [seed, seals] of [false, true].entries()) {
+      await sh(sandbox, "rm -f /late; sync");
+      let expected = "";
+      await epoch.vm.disks[0]!.trim(async () => {
+        const stale = await freeSpaceOf(epoch.guest);
+        if (seals) await unwrap(sandbox.fork({ capture: "sealed" }).andThen((fork) => fork.kill()));
+        expected = await sh(sandbox, `pages disk /late 4 ${seed}; sync; ${sum}`);
+        return [...stale, 0, 2 ** 60, NaN, -1];
+      });
+      expect(await sh(sandbox, sum)).toBe(expected);
+    }
   }, 900_000);
 });

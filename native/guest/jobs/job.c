@@ -16,6 +16,7 @@
 #include "jobs/tree.h"
 #include "system/account.h"
 #include "system/disks.h"
+#include "system/free_space.h"
 #include "system/network.h"
 
 /* The stack has room for a walk of MAX_DEPTH folders. */
@@ -205,6 +206,7 @@ void job_start(const struct system *system, struct stream *stream, enum op op,
         [OP_NETWORK] = network_configure,
         [OP_RESET_CONNECTIONS] = network_reset_connections,
         [OP_USAGE] = disks_usage,
+        [OP_FREE_SPACE] = free_space_list,
     };
     if (op >= COUNT(runners) || !runners[op]) {
         stream_fail(stream, -ENOSYS, STEP_OTHER);

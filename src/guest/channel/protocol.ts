@@ -45,6 +45,7 @@ export const Op = {
   network: 46,
   resetConnections: 47,
   usage: 48,
+  freeSpace: 49,
 } as const;
 
 export const Control = { signal: 1, resize: 2, detach: 3 } as const;

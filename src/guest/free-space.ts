@@ -1,0 +1,17 @@
+import { Writer } from "./channel/fields.js";
+import { Op } from "./channel/protocol.js";
+import type { Guest } from "./guest.js";
+import { Job } from "./job.js";
+
+/** A disk in more pieces than this has only its first ones listed. */
+const MOST_RANGES = 2 ** 18;
+
+/** Offsets and lengths, by turns, of ranges of the root disk that were free during the call. */
+export async function freeSpaceOf(guest: Guest): Promise<number[]> {
+  using job = new Job(guest.channel, Op.freeSpace, new Writer(), { doing: "list free disk space" });
+  const ranges: number[] = [];
+  for (let record; ranges.length < 2 * MOST_RANGES && (record = await job.next());) {
+    ranges.push(record.fields.u64(), record.fields.u64());
+  }
+  return ranges;
+}
