@@ -57,7 +57,8 @@ class PortStream extends Duplex {
   }
 
   override _write(chunk: Buffer, _: string, done: (error?: Error | null) => void): void {
-    void this.#call.write(chunk).then(() => done());
+    // A write that the call did not take is failed by the destroy that follows.
+    void this.#call.write(chunk).then((taken) => (taken ? done() : this.#afterClose(done)));
   }
 
   override _final(done: () => void): void {
@@ -69,6 +70,11 @@ class PortStream extends Duplex {
     // After both ends the agent closes by itself, once the server has taken the last data.
     if (!this.writableFinished || !this.#ended) this.#call.cancel(DESTROYED);
     done(error);
+  }
+
+  #afterClose(done: (error?: Error | null) => void): void {
+    if (this.closed) done(this.errored ?? DESTROYED);
+    else this.once("close", () => this.#afterClose(done));
   }
 
   #fail(error: Error): void {

@@ -42,7 +42,7 @@ const pidSchema = z.int().min(1).max(0x7fff_ffff);
 /** A process in the guest, with its standard streams. */
 export class GuestProcess implements AsyncDisposable {
   readonly pid: number;
-  /** Ending it closes the process's input. What is written after the process ends is dropped. */
+  /** Ending it closes the process's input. It is destroyed when the process ends. */
   readonly stdin: Writable;
   /** Bytes. A process whose output is not read stops when the buffers are full, as on a pipe. */
   readonly stdout: Readable;

@@ -63,6 +63,7 @@ export class Attachment {
     });
     this.#ended = this.#call.closed.then((fields) => {
       if (this.pid === 0) fields.refuse("a process ended that never started");
+      this.stdin.destroy();
       this.stdout.finish();
       this.stderr.finish();
       return fields.left > 0 ? readExit(fields) : null;
