@@ -10,10 +10,10 @@ import type { AgentEnvError } from "../../src/index.js";
  * A greeted `Guest` whose peer sends whatever a test says, as an agent could that root in the
  * guest has taken over. The first call that the guest opens is stream 1.
  */
-export async function tamperedAgent(silenceMs?: number) {
+export async function tamperedAgent(silenceMs?: number, excused?: () => boolean) {
   const fault = deferred<AgentEnvError>();
   const defaults = { env: {}, user: "", cwd: "/" };
-  const guest = new Guest({ defaults, onFault: fault.resolve, silenceMs });
+  const guest = new Guest({ defaults, onFault: fault.resolve, silenceMs, excused });
   const opened = deferred();
   let [sequence, greeted] = [0, false];
   const wire = new Duplex({

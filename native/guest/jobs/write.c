@@ -97,17 +97,31 @@ static int fill(struct job *job, const struct target *target, int staged, const 
     return error;
 }
 
+/* Under its real name, so that watchers hear of it. To them a new mtime alone is a write. */
+static int finish_linked(const struct target *target) {
+    int fd = checked(openat(target->dir, target->name, O_RDONLY | O_NONBLOCK | O_CLOEXEC));
+    if (fd < 0)
+        return fd;
+    futimens(fd, (struct timespec[]){{.tv_nsec = UTIME_OMIT}, {.tv_nsec = UTIME_NOW}});
+    int error = set_attributes(fd, target);
+    close(fd);
+    if (error)
+        unlinkat(target->dir, target->name, 0);
+    return error;
+}
+
 static int write_streamed(struct job *job, const struct target *target) {
-    int staged = openat(target->dir, ".", O_TMPFILE | O_RDWR | O_CLOEXEC, target->mode & 0777);
+    int staged =
+        openat(target->dir, ".", O_TMPFILE | O_RDWR | O_CLOEXEC, (target->mode & 0777) | 0600);
     if (staged < 0)
         return fill(job, target, -1, NULL, 0);
     char self[40];
     snprintf(self, sizeof self, "thread-self/fd/%d", staged);
     int error = job_receive_file(job, staged, false);
-    if (!error)
-        error = set_attributes(staged, target);
-    if (!error && (target->exists || linkat(job->system->proc, self, target->dir, target->name,
-                                            AT_SYMLINK_FOLLOW) < 0))
+    if (!error && !target->exists &&
+        linkat(job->system->proc, self, target->dir, target->name, AT_SYMLINK_FOLLOW) == 0)
+        error = finish_linked(target);
+    else if (!error)
         error = fill(job, target, staged, NULL, lseek(staged, 0, SEEK_CUR));
     close(staged);
     return error;

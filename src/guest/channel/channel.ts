@@ -18,6 +18,8 @@ export interface ChannelOptions {
   onFault(error: AgentEnvError): void;
   /** How long the agent may say nothing while a call waits. A minute unless given. */
   silenceMs?: number;
+  /** Whether the guest may be waiting for data that the host owes it. Silence then does not count. */
+  excused?(): boolean;
 }
 
 /** The calls of one epoch, and the watch over an agent that owes them an answer. */
@@ -97,7 +99,8 @@ export class Channel {
     let heard = this.#link.heard;
     let ticks = 0;
     this.#watchdog = setInterval(() => {
-      ticks = heard === this.#link.heard ? ticks + 1 : 0;
+      const silent = heard === this.#link.heard && (lost || !this.#options.excused?.());
+      ticks = silent ? ticks + 1 : 0;
       heard = this.#link.heard;
       if (lost) {
         if (ticks === LOST_AT_TICK) this.fault(crashed("closed its channel"));

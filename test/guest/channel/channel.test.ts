@@ -63,9 +63,11 @@ test("a record that claims to be huge is refused before it is buffered", async (
   expect((await fault).message).toContain("too long");
 });
 
-test("an agent that owes an answer and stays silent is a fault", async () => {
-  const { guest } = await tamperedAgent(120);
+test("an agent that owes an answer and stays silent is a fault, once it has no excuse", async () => {
+  let ticks = 0;
+  const { guest } = await tamperedAgent(120, () => ++ticks <= 100);
   await expect(exec(guest, "true")).rejects.toThrow(/has not answered/);
+  expect(ticks).toBe(160);
 });
 
 test("a connection that ends by itself is a fault after a grace period", async () => {

@@ -174,6 +174,8 @@ test("watches a folder, and with recursive the folders that appear in it", async
   const own = ["create f", "write f", "chmod f", "rename f", "create g", "remove g"];
   expect(await eventsUpTo(flat, "remove g")).toEqual(own);
   expect(await eventsUpTo(deep, "remove g")).toEqual(["create old/x", ...own]);
+  await unwrap(files.write("/w/s", Readable.from(["data"]), { mode: 0o600 }));
+  expect(await eventsUpTo(deep, "chmod s")).toEqual(["create s", "write s", "chmod s"]);
   await sh(shared.sandbox, "cd /w; mkdir -p new/deep; : > new/deep/y");
   expect(await eventsUpTo(deep, "create new/deep/y")).toContain("create new/deep");
   await sh(shared.sandbox, "cd /w; mv new moved; : > moved/deep/z");
