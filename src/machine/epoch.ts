@@ -61,7 +61,8 @@ export class Epoch implements AsyncDisposable {
     this.#engine = engine;
     this.#id = id;
     this.#vm = vm;
-    this.guest = new Guest({ defaults, onFault: this.failure.raise });
+    const excused = engine.host.native.stalls.pending;
+    this.guest = new Guest({ defaults, onFault: this.failure.raise, excused });
     this.network = new Network(engine.host, vm.vmm.nic, was?.known);
     const trimmer = new Trimmer(this.guest, () => this.#vm.disks[0]);
     this.failure.watch((error) => {
