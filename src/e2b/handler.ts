@@ -8,7 +8,16 @@ import { parseOptions } from "../common/validate.js";
 import { answerEnvd } from "./envd/routes.js";
 import { Fleet } from "./fleet.js";
 import type { Hosted } from "./hosted.js";
-import { header, notRunning, Refusal, refuse, send, toRefusal, type Exchange } from "./http.js";
+import {
+  discardBody,
+  header,
+  notRunning,
+  Refusal,
+  refuse,
+  send,
+  toRefusal,
+  type Exchange,
+} from "./http.js";
 import { optionsSchema, type E2bOptions } from "./options.js";
 import { Origins } from "./origins.js";
 import { forward, tunnel } from "./ports.js";
@@ -99,8 +108,7 @@ export function createE2bHandler(options: E2bOptions): E2bHandler {
   const listener = (request: IncomingMessage, response: ServerResponse): void => {
     void answer(request, response)
       .catch((error: unknown) => refuse(response, error))
-      // A client may not read the reply until it has sent all of its body.
-      .finally(() => request.resume());
+      .finally(() => discardBody(request));
   };
   return Object.assign(listener, {
     upgrade(request: IncomingMessage, socket: Duplex, head: Buffer): void {

@@ -89,6 +89,12 @@ export function bodyOf(request: IncomingMessage): AsyncIterable<Buffer> {
   return request.iterator({ destroyOnReturn: false }) as AsyncIterable<Buffer>;
 }
 
+/** A client may not read the reply until it has sent all of its body. */
+export function discardBody(request: IncomingMessage): void {
+  // An iterator that was abandoned still listens, which keeps a stream from flowing.
+  request.removeAllListeners("readable").resume();
+}
+
 export async function* atMost(
   mostBytes: number,
   request: IncomingMessage,

@@ -1,4 +1,6 @@
 import { randomBytes } from "node:crypto";
+import { once } from "node:events";
+import { connect } from "node:net";
 import { gzipSync } from "node:zlib";
 import { FileNotFoundError, InvalidArgumentError, Sandbox, type FilesystemEvent } from "e2b";
 import { beforeAll, describe, expect, it } from "vitest";
@@ -150,6 +152,25 @@ describe("files", () => {
     expect(huge.status).toBe(413);
     expect(await box.files.read("/tmp/kept")).toBe("old");
   });
+
+  it.each(["identity", "gzip"])(
+    "lets a client finish sending a refused %s body",
+    async (coding) => {
+      const data = Buffer.alloc(30_000_000);
+      const body = coding === "gzip" ? gzipSync(data, { level: 0 }) : data;
+      const headers = {
+        ...headersOf(box),
+        "content-encoding": coding,
+        "content-length": body.length,
+      };
+      const lines = Object.entries(headers).map(([name, value]) => `${name}: ${value}\r\n`);
+      const socket = connect(+new URL(server.url).port, "127.0.0.1");
+      socket.write(`POST /files?path=/tmp HTTP/1.1\r\nhost: test\r\n${lines.join("")}\r\n`);
+      await new Promise((resolve) => socket.write(body, resolve));
+      expect(String(await once(socket, "data"))).toMatch(/^HTTP\/1.1 400 .*it is a folder/s);
+      socket.destroy();
+    },
+  );
 
   it("reports a full disk", async () => {
     await box.commands.run("mkdir /small && mount -t tmpfs -o size=1m none /small", {

@@ -10,7 +10,7 @@ import type { Visit } from "./inside.js";
 import { watchFolder, type Watch } from "./watch.js";
 
 /** A listing is one message, which is encoded without a break for other work. */
-const MOST_ENTRIES = 100_000;
+const MOST_ENTRIES = 50_000;
 
 /** The files, the caller's account, and what `given` means to that account. */
 async function locate(

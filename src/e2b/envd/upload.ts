@@ -63,12 +63,8 @@ async function wholeIfSmall(data: AsyncIterable<Buffer>): Promise<Buffer | Async
     start.push(next.value);
   }
   return (async function* () {
-    try {
-      yield Buffer.concat(start);
-      yield* { [Symbol.asyncIterator]: () => iterator };
-    } finally {
-      await iterator.return?.();
-    }
+    yield Buffer.concat(start);
+    yield* { [Symbol.asyncIterator]: () => iterator };
   })();
 }
 
