@@ -10,6 +10,7 @@ export type {
   RegistryOptions,
 } from "./api/image-options.js";
 export { Fork, type Flattened, type ForkTimings } from "./api/fork.js";
+export type { GcOptions, GcReport } from "./api/gc.js";
 export type { HostCheck, HostReport } from "./api/host/report.js";
 export type { DoctorOptions, SetupOptions } from "./api/host/setup.js";
 export type { Machine, TemplateOptions } from "./api/machine-options.js";
@@ -19,8 +20,10 @@ export { Runtime } from "./api/runtime.js";
 export type { InRuntime, RuntimeEvents, RuntimeInfo, RuntimeOptions } from "./api/runtime.js";
 export type {
   CreateOptions,
+  Forceable,
   ForkOptions,
   ListOptions,
+  PauseOptions,
   SandboxInfo,
   SnapshotOptions,
 } from "./api/sandbox-options.js";
@@ -39,6 +42,7 @@ export type { LifecycleEvent, LifecycleKind } from "./machine/lifecycle.js";
 export type { DiskMetrics, MemoryMetrics, SandboxMetrics } from "./machine/metrics.js";
 export type { NetworkPolicy, NetworkRules } from "./network/policy.js";
 export type { NetworkMetrics } from "./network/relay.js";
+export type { StoreCredentials, StoreOptions } from "./store/objects/options.js";
 export { Files, FileWatcher, GuestProcess, Processes, Shell } from "./api/guest/index.js";
 export type {
   CommandOptions,

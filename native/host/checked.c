@@ -1,5 +1,7 @@
 /* SHA-256 by chunk: making a layer's sums, and a source that lets no byte through before its
  * chunk has matched them. */
+#include "checked.h"
+
 #include <errno.h>
 #include <nettle/sha2.h>
 #include <nettle/version.h>
@@ -16,7 +18,7 @@ struct checked {
     uint8_t sums[];
 };
 
-static void hash(const uint8_t *bytes, size_t length, uint8_t *sum) {
+void chunk_sum(const uint8_t *bytes, size_t length, uint8_t *sum) {
     struct sha256_ctx state;
     sha256_init(&state);
     sha256_update(&state, length, bytes);
@@ -41,7 +43,7 @@ static int check_chunk(struct checked *checked, uint8_t *to, uint64_t offset, si
                       : source_stall(&checked->object, -ENOMEM, start, whole, stall);
     if (chunk && !error) {
         uint8_t sum[SHA256_DIGEST_SIZE];
-        hash(chunk, whole, sum);
+        chunk_sum(chunk, whole, sum);
         if (memcmp(sum, checked->sums + index * sizeof sum, sizeof sum) != 0)
             error = source_stall(&checked->object, -EBADMSG, start, whole, stall);
         else if (checked->passed)
@@ -117,7 +119,7 @@ OPERATION(source_sums) {
         size_t length = smaller(chunk_size, size - at);
         result = call_read(call, source, chunk, at, length);
         if (result == 0)
-            hash(chunk, length, sums->bytes + at / chunk_size * SHA256_DIGEST_SIZE);
+            chunk_sum(chunk, length, sums->bytes + at / chunk_size * SHA256_DIGEST_SIZE);
     }
     if (result == 0)
         result = context_publish(call->context, object_retain(sums));

@@ -2,7 +2,7 @@
 import { z } from "zod";
 import { isId } from "../common/ids.js";
 import type { OnProgress } from "../common/progress.js";
-import { envSchema, signalSchema, text, type Env } from "../common/validate.js";
+import { envSchema, progressSchema, signalSchema, text, type Env } from "../common/validate.js";
 
 /** For every call that can take long. */
 export interface Abortable {
@@ -26,6 +26,8 @@ export interface StartOptions {
 const MOST_METADATA_BYTES = 64 * 1024;
 
 export const abortableSchema = z.strictObject({ signal: signalSchema });
+
+export const watchableSchema = z.strictObject({ signal: signalSchema, onProgress: progressSchema });
 
 export const metadataSchema = z
   .record(z.string(), z.string())

@@ -7,7 +7,9 @@ import { parseArgument, parseOptions, signalSchema, text } from "../common/valid
 import { Engine } from "../machine/engine.js";
 import type { LifecycleEvent } from "../machine/lifecycle.js";
 import { defaultHome } from "../store/home.js";
+import { storeSchema, type StoreOptions } from "../store/objects/options.js";
 import { announce } from "./announce.js";
+import { collect, gcSchema, type GcOptions, type GcReport } from "./gc.js";
 import { examine } from "./host/doctor.js";
 import type { HostReport } from "./host/report.js";
 import {
@@ -29,6 +31,10 @@ export interface RuntimeOptions {
   isolation?: "any" | "hardware";
   /** How many of its sandboxes may be running or crashed at once. No limit unless given. */
   maxSandboxes?: number;
+  /** Where pushed things outlive the host: `s3://bucket/prefix`, or a folder that hosts share. */
+  store?: string | StoreOptions;
+  /** The most that the home spends on data which it can fetch again. A quarter of its disk unless given. */
+  cacheMiB?: number;
 }
 
 /** For every static call. */
@@ -52,6 +58,9 @@ export interface RuntimeEvents {
   lifecycle: [event: LifecycleEvent];
 }
 
+/** Below this, the reads that guests have under way would evict each other. */
+const LEAST_CACHE_MIB = 16;
+
 const vmmSchema = z.enum(["auto", "firecracker", "qemu"]);
 const transportSchema = z.enum(["auto", "ublk", "fuse"]);
 
@@ -61,6 +70,13 @@ const optionsSchema = z.strictObject({
   transport: transportSchema.optional(),
   isolation: z.enum(["any", "hardware"]).default("any"),
   maxSandboxes: z.number().int().min(1).optional(),
+  store: storeSchema.optional(),
+  cacheMiB: z
+    .number()
+    .int()
+    .min(LEAST_CACHE_MIB)
+    .max(2 ** 32)
+    .optional(),
 });
 
 function fromEnvironment<T>(schema: z.ZodType<T>, variable: string): T {
@@ -126,6 +142,13 @@ export class Runtime extends EventEmitter<RuntimeEvents> implements AsyncDisposa
       home: given.home ?? defaultHome(),
       vmm: given.vmm ?? fromEnvironment(vmmSchema, "AGENTENV_VMM"),
       transport: given.transport ?? fromEnvironment(transportSchema, "AGENTENV_TRANSPORT"),
+      store:
+        given.store ??
+        parseArgument(
+          storeSchema.optional(),
+          process.env.AGENTENV_STORE || undefined,
+          "AGENTENV_STORE",
+        ),
       warn: (warning) => warn(warning),
     });
     engine.layers.providers.push(registryLayers(engine));
@@ -154,6 +177,14 @@ export class Runtime extends EventEmitter<RuntimeEvents> implements AsyncDisposa
   /** Whether `close` has been called. Every call on it is then `invalid_state`. */
   get closed(): boolean {
     return !this.#engine.isOpen;
+  }
+
+  /** Frees what nothing refers to. It is safe beside any other work, on this host or others. */
+  gc(options?: GcOptions): R<GcReport> {
+    return attempt(() => {
+      const o = parseOptions(gcSchema, options, "gc");
+      return this.#engine.call(o.signal, (signal) => collect(this.#engine, { ...o, signal }));
+    });
   }
 
   /** Kills its running sandboxes and drops its unnamed snapshots, once the named ones are durable. */

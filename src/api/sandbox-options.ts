@@ -2,7 +2,14 @@ import { z } from "zod";
 import { durationSchema, parseArgument, signalSchema, text } from "../common/validate.js";
 import type { State } from "../machine/engine.js";
 import { drivesSchema, type Drive } from "./image-options.js";
-import { metadataSchema, nameSchema, referenceSchema, type Abortable } from "./options.js";
+import {
+  metadataSchema,
+  nameSchema,
+  referenceSchema,
+  watchableSchema,
+  type Abortable,
+  type Watchable,
+} from "./options.js";
 import { runtimeSchema, type InRuntime, type Runtime } from "./runtime.js";
 import { Snapshot } from "./snapshot.js";
 import { onExpireSchema, queueableShape, startShape, type StartOptions } from "./start-options.js";
@@ -32,6 +39,21 @@ export interface ForkOptions extends StartOptions, Abortable {
   onFork?: string;
 }
 
+/** What {@link Sandbox.pause} takes. */
+export interface PauseOptions extends Watchable {
+  /**
+   * Also sends it to the store, from which any host can resume it. If only that fails, it stays
+   * paused in the home, and the same call tries the push again.
+   */
+  push?: boolean;
+}
+
+/** For the calls that take a sandbox by its id. */
+export interface Forceable {
+  /** Takes it although another host has it. Only for a host that is lost, or two copies will run. */
+  force?: boolean;
+}
+
 /** What {@link Sandbox.list} takes. */
 export interface ListOptions extends InRuntime, Abortable {
   state?: State;
@@ -39,7 +61,7 @@ export interface ListOptions extends InRuntime, Abortable {
   metadata?: Readonly<Record<string, string>>;
 }
 
-/** A sandbox of any runtime on the home. */
+/** A sandbox of any runtime on the home, or one that has been pushed to the store. */
 export interface SandboxInfo {
   id: string;
   state: State;
@@ -48,6 +70,8 @@ export interface SandboxInfo {
 }
 
 const MOST_CHILDREN = 1024;
+
+const byIdShape = { runtime: runtimeSchema, force: z.boolean().optional() };
 
 /** @internal */
 export const createSchema = z.strictObject({
@@ -75,7 +99,13 @@ export const forkSchema = z.strictObject({
 export const resumeSchema = z.strictObject(queueableShape);
 
 /** @internal */
-export const resumeByIdSchema = z.strictObject({ ...queueableShape, runtime: runtimeSchema });
+export const resumeByIdSchema = z.strictObject({ ...queueableShape, ...byIdShape });
+
+/** @internal */
+export const killByIdSchema = z.strictObject({ ...byIdShape, signal: signalSchema });
+
+/** @internal */
+export const pauseSchema = watchableSchema.extend({ push: z.boolean().optional() });
 
 /** @internal */
 export const ttlSchema = durationSchema.nullable();

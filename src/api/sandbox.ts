@@ -20,7 +20,7 @@ import { Fork } from "./fork.js";
 import * as guest from "./guest/index.js";
 import { abortableSchema, referenceSchema, type Abortable } from "./options.js";
 import { attempt, unwrap, type R } from "./result.js";
-import { inRuntime, staticSchema, type InRuntime, type Runtime } from "./runtime.js";
+import { inRuntime, type InRuntime, type Runtime } from "./runtime.js";
 import * as given from "./sandbox-options.js";
 import { Snapshot } from "./snapshot.js";
 import type { Queueable, StartOptions } from "./start-options.js";
@@ -77,8 +77,11 @@ export class Sandbox extends EventEmitter<SandboxEvents> implements AsyncDisposa
     });
   }
 
-  /** Takes up a sandbox that any process on the home has paused. Of many callers, one wins. */
-  static resume(id: string, options?: InRuntime & Queueable & Abortable): R<Sandbox> {
+  /** Takes up a sandbox that any process on the home has paused, or any host has pushed. Of many callers, one wins. */
+  static resume(
+    id: string,
+    options?: InRuntime & Queueable & given.Forceable & Abortable,
+  ): R<Sandbox> {
     return attempt(() => {
       const wanted = parseArgument(referenceSchema, id, "the sandbox's id");
       const o = parseOptions(given.resumeByIdSchema, options, "Sandbox.resume");
@@ -88,20 +91,20 @@ export class Sandbox extends EventEmitter<SandboxEvents> implements AsyncDisposa
     });
   }
 
-  /** Those of every runtime on the home, oldest first. */
+  /** Those of every runtime on the home, and those in the store, oldest first. */
   static list(options?: given.ListOptions): R<given.SandboxInfo[]> {
     return attempt(() => {
       const o = parseOptions(given.listSchema, options, "Sandbox.list");
-      return inRuntime(o, ({ engine }) => listSandboxes(engine, o));
+      return inRuntime(o, ({ engine }, signal) => listSandboxes(engine, o, signal));
     });
   }
 
   /** Kills one that is paused, or this runtime's. */
-  static kill(id: string, options?: InRuntime & Abortable): R<void> {
+  static kill(id: string, options?: InRuntime & given.Forceable & Abortable): R<void> {
     return attempt(() => {
       const wanted = parseArgument(referenceSchema, id, "the sandbox's id");
-      const o = parseOptions(staticSchema, options, "Sandbox.kill");
-      return inRuntime(o, ({ engine }) => killById(engine, wanted));
+      const o = parseOptions(given.killByIdSchema, options, "Sandbox.kill");
+      return inRuntime(o, ({ engine }, signal) => killById(engine, wanted, { ...o, signal }));
     });
   }
 
@@ -171,8 +174,14 @@ export class Sandbox extends EventEmitter<SandboxEvents> implements AsyncDisposa
   }
 
   /** Saves it in the home, durably. It then holds no process and no memory. */
-  pause(options?: Abortable): R<void> {
-    return this.#call(abortableSchema, options, "pause", (o) => this.#machine.pause(o.signal));
+  pause(options?: given.PauseOptions): R<void> {
+    return this.#call(given.pauseSchema, options, "pause", ({ push, signal, onProgress }) => {
+      if (!push) return this.#machine.pause(signal);
+      return this.#machine.pauseAndPush({
+        signal,
+        onProgress: progressTo(this.#runtime, onProgress),
+      });
+    });
   }
 
   resume(options?: Queueable & Abortable): R<void> {

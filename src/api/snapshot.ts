@@ -5,7 +5,14 @@ import { callback, parseArgument, parseOptions } from "../common/validate.js";
 import type { SnapshotInfo } from "../store/snapshots.js";
 import { progressTo } from "./building.js";
 import { exportSchema, pullOptions, type ExportOptions } from "./image-options.js";
-import { abortableSchema, nameSchema, referenceSchema, type Abortable } from "./options.js";
+import {
+  abortableSchema,
+  nameSchema,
+  referenceSchema,
+  watchableSchema,
+  type Abortable,
+  type Watchable,
+} from "./options.js";
 import { outcomeOf } from "./outcome.js";
 import { attempt, unwrap, type R } from "./result.js";
 import { inRuntime, staticSchema, type InRuntime, type Runtime } from "./runtime.js";
@@ -40,12 +47,16 @@ export class Snapshot implements AsyncDisposable {
     this.#name = name;
   }
 
+  /** From the home, or else from the store, which then sends blocks only as they are read. */
   static get(nameOrId: string, options?: InRuntime & Abortable): R<Snapshot> {
     return attempt(() => {
       const wanted = parseArgument(referenceSchema, nameOrId, "the name or id");
-      return inRuntime(parseOptions(staticSchema, options, "Snapshot.get"), async (runtime) => {
-        return new Snapshot(runtime, await runtime.engine.snapshots.info(wanted));
-      });
+      return inRuntime(
+        parseOptions(staticSchema, options, "Snapshot.get"),
+        async (runtime, signal) => {
+          return new Snapshot(runtime, await runtime.engine.snapshots.info(wanted, signal));
+        },
+      );
     });
   }
 
@@ -79,11 +90,11 @@ export class Snapshot implements AsyncDisposable {
     });
   }
 
-  /** Those of this home, less templates, oldest first. */
+  /** Those of the home and the store, less templates, oldest first. */
   static list(options?: InRuntime & Abortable): R<Snapshot[]> {
     return attempt(() =>
-      inRuntime(parseOptions(staticSchema, options, "Snapshot.list"), async (runtime) => {
-        const infos = await runtime.engine.snapshots.list();
+      inRuntime(parseOptions(staticSchema, options, "Snapshot.list"), async (runtime, signal) => {
+        const infos = await runtime.engine.snapshots.list(signal);
         return infos.filter((info) => !info.isTemplate).map((info) => new Snapshot(runtime, info));
       }),
     );
@@ -139,7 +150,19 @@ export class Snapshot implements AsyncDisposable {
     });
   }
 
-  /** Sandboxes and snapshots that were built on it carry on. */
+  /** Sends the store what it lacks of it. It then stays until it is deleted. */
+  push(options?: Watchable): R<void> {
+    return attempt(() => {
+      const { engine } = this.#runtime;
+      const o = parseOptions(watchableSchema, options, "push");
+      const onProgress = progressTo(this.#runtime, o.onProgress);
+      return engine.call(o.signal, (signal) =>
+        engine.snapshots.push(this.id, { signal, onProgress }),
+      );
+    });
+  }
+
+  /** Also from the store, if it is there. Sandboxes and snapshots that were built on it carry on. */
   delete(): R<void> {
     const { engine } = this.#runtime;
     return attempt(() => engine.call(undefined, () => engine.snapshots.delete(this.id)));

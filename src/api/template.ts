@@ -8,7 +8,7 @@ import { TemplateBuilder } from "./builder.js";
 import { buildDockerfile, buildImage } from "./building.js";
 import type { DockerfileOptions, ImageOptions } from "./image-options.js";
 import { templateOptionsSchema, templateRequest, type TemplateOptions } from "./machine-options.js";
-import { abortableSchema, referenceSchema, type Abortable } from "./options.js";
+import { abortableSchema, referenceSchema, type Abortable, type Watchable } from "./options.js";
 import { attempt, type R } from "./result.js";
 import { inRuntime, staticSchema, type InRuntime, type Runtime } from "./runtime.js";
 import { Snapshot } from "./snapshot.js";
@@ -70,22 +70,25 @@ export class Template {
   static get(nameOrId: string, options?: InRuntime & Abortable): R<Template> {
     return attempt(() => {
       const wanted = parseArgument(referenceSchema, nameOrId, "the name or id");
-      return inRuntime(parseOptions(staticSchema, options, "Template.get"), async (runtime) => {
-        const info = await runtime.engine.snapshots.info(wanted);
-        if (info.isTemplate) return new Template(runtime, info);
-        throw new AgentEnvError(
-          "not_found",
-          `${JSON.stringify(wanted)} is a snapshot, not a template`,
-        );
-      });
+      return inRuntime(
+        parseOptions(staticSchema, options, "Template.get"),
+        async (runtime, signal) => {
+          const info = await runtime.engine.snapshots.info(wanted, signal);
+          if (info.isTemplate) return new Template(runtime, info);
+          throw new AgentEnvError(
+            "not_found",
+            `${JSON.stringify(wanted)} is a snapshot, not a template`,
+          );
+        },
+      );
     });
   }
 
-  /** Those of this home, oldest first. */
+  /** Those of the home and the store, oldest first. */
   static list(options?: InRuntime & Abortable): R<Template[]> {
     return attempt(() =>
-      inRuntime(parseOptions(staticSchema, options, "Template.list"), async (runtime) => {
-        const infos = await runtime.engine.snapshots.list();
+      inRuntime(parseOptions(staticSchema, options, "Template.list"), async (runtime, signal) => {
+        const infos = await runtime.engine.snapshots.list(signal);
         return infos.filter((info) => info.isTemplate).map((info) => new Template(runtime, info));
       }),
     );
@@ -108,7 +111,12 @@ export class Template {
     });
   }
 
-  /** Sandboxes and snapshots that were built on it carry on. */
+  /** Sends the store what it lacks of it, so that `Template.get` finds it on other hosts. */
+  push(options?: Watchable): R<void> {
+    return this.snapshot.push(options);
+  }
+
+  /** Also from the store, if it is there. Sandboxes and snapshots that were built on it carry on. */
   delete(): R<void> {
     return this.snapshot.delete();
   }

@@ -5,11 +5,14 @@ import { onAbort, throwIfAborted } from "../common/abort.js";
 import { allSettled, ignore } from "../common/async.js";
 import { Cleanup, dispose } from "../common/cleanup.js";
 import { AgentEnvError, hasCode } from "../common/errors.js";
-import { GiB } from "../common/units.js";
+import { GiB, MiB } from "../common/units.js";
 import { atExit } from "../host/at-exit.js";
 import { Host } from "../host/host.js";
 import { Home } from "../store/home.js";
 import { Layers } from "../store/layers.js";
+import type { ObjectStore } from "../store/objects/object-store.js";
+import { openObjectStore } from "../store/objects/open.js";
+import type { StoreOptions } from "../store/objects/options.js";
 import { reap } from "../store/reap.js";
 import { SandboxRecords } from "../store/sandbox-records.js";
 import { Snapshots } from "../store/snapshots.js";
@@ -31,6 +34,8 @@ export interface EngineOptions extends VmmChoice {
   home: string;
   transport: TransportChoice;
   maxSandboxes?: number;
+  store?: StoreOptions;
+  cacheMiB?: number;
   /** In place of the choice, for a guest that is not Linux and so can run where Linux cannot. */
   openDriver?: (host: Host) => Promise<VmmDriver>;
   warn(this: void, error: AgentEnvError): void;
@@ -91,27 +96,45 @@ export class Engine {
     readonly transports: Transports,
     parts: Cleanup,
     maxSandboxes?: number,
+    store?: ObjectStore,
   ) {
     this.host = home.host;
     this.admission = this.extras.use(new Admission(home.root, maxSandboxes));
-    this.layers = new Layers(home);
+    this.layers = new Layers(home, store);
+    if (this.layers.remote) parts.use(this.layers.remote);
     this.snapshots = new Snapshots(home, this.layers);
-    this.records = new SandboxRecords(home);
+    this.records = new SandboxRecords(home, this.layers);
     this.#parts = parts;
     parts.use(atExit(() => this.#closeNow()));
   }
 
   static async open(options: EngineOptions): Promise<Engine> {
+    const { store, cacheMiB } = options;
     await using parts = new Cleanup();
     const host = parts.use(await Host.open(options.warn));
-    const home = parts.use(await Home.open(host, options.home));
+    const home = parts.use(await Home.open(host, options.home, cacheMiB && cacheMiB * MiB));
+    const objects = store && (await openObjectStore(store));
+    if (store?.readDeadlineMs) host.native.stalls.deadlineMs = store.readDeadlineMs;
     const driver = await (options.openDriver?.(host) ??
       chooseDriver(host, { ...options, ownKernel: ownKernel(home.root) }));
     const transports = await openTransports(home, driver, options.transport, parts);
-    const engine = new Engine(home, driver, transports, parts.move(), options.maxSandboxes);
+    const engine = new Engine(
+      home,
+      driver,
+      transports,
+      parts.move(),
+      options.maxSandboxes,
+      objects,
+    );
     const reaping = reap(home, engine.snapshots.catalog, engine.layers.sweeper);
     await host.inBackground("clear what a dead runtime left", reaping);
+    void host.inBackground("catch up with the store", engine.#catchUp());
     return engine;
+  }
+
+  async #catchUp(): Promise<void> {
+    await this.records.giveBackOrphans(this.#closing.signal);
+    await this.layers.remote?.catchUp(this.#closing.signal);
   }
 
   get isOpen(): boolean {

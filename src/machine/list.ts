@@ -11,9 +11,10 @@ export interface Listed {
 export async function listSandboxes(
   engine: Engine,
   filter: { state?: State; metadata: Record<string, string> },
+  signal?: AbortSignal,
 ): Promise<Listed[]> {
   const labels = Object.entries(filter.metadata);
-  return (await engine.records.list())
+  return (await engine.records.list(signal))
     .map(({ facts: { id, metadata, createdAt }, state }) => ({
       id,
       // A crash is known here a moment before its record says so.

@@ -9,7 +9,9 @@ import type { CommandDefaults, Guest } from "../guest/guest.js";
 import type { NetworkPolicy } from "../network/policy.js";
 import { Checkpoint, type Description } from "../store/checkpoint.js";
 import type { Context, Manifest } from "../store/manifest.js";
-import type { PausedRecord, SandboxFacts, TtlRecord } from "../store/sandbox-records.js";
+import type { PausedRecord, SandboxFacts, TtlRecord } from "../store/paused-record.js";
+import type { TakeOptions } from "../store/remote/pushed-sandboxes.js";
+import type { PushOptions } from "../store/remote/remote-layers.js";
 import type { Seat, SeatRequest } from "./admission.js";
 import type { CaptureMode } from "./capture.js";
 import type { Claimed, Engine, State } from "./engine.js";
@@ -125,13 +127,13 @@ export class Machine implements Claimed {
   }
 
   /** Takes up a sandbox that any runtime on this home has paused. */
-  static resume(engine: Engine, id: string, request: SeatRequest): Promise<Machine> {
+  static resume(engine: Engine, id: string, request: SeatRequest & TakeOptions): Promise<Machine> {
     return engine.lifecycle.track("resume", { sandboxId: id }, async () => {
       await using undo = new Cleanup();
       const early = request.waitForCapacity
         ? undo.use(await engine.admission.admitOne(request))
         : null;
-      const record = await engine.records.claimPaused(id, request.signal);
+      const record = await engine.records.claimPaused(id, request);
       undo.defer(() => engine.records.release(id));
       const seat = early ?? undo.use(await engine.admission.admitOne(request));
       const machine = new Machine(engine, record.facts, record.manifest.context);
@@ -214,6 +216,15 @@ export class Machine implements Claimed {
 
   pause(signal?: AbortSignal): Promise<void> {
     return this.#turn(signal, () => this.#pause(this.#ttl.record, signal));
+  }
+
+  /** If only the push fails it stays paused in the home, and a new call pushes it. */
+  pauseAndPush(o: PushOptions): Promise<void> {
+    const push = this.engine.records.pusher(this.id);
+    return this.#turn(o.signal, async () => {
+      if (this.#state !== "paused") await this.#pause(this.#ttl.record, o.signal);
+      await push(o);
+    });
   }
 
   resume({ signal, waitForCapacity }: SeatRequest): Promise<void> {
@@ -355,7 +366,7 @@ export class Machine implements Claimed {
   }
 
   async #claimPaused(undo: Cleanup, signal?: AbortSignal): Promise<PausedRecord> {
-    const record = await this.engine.records.claimPaused(this.id, signal);
+    const record = await this.engine.records.claimPaused(this.id, { signal });
     undo.defer(() => this.engine.records.release(this.id));
     this.#recall(record);
     return record;
@@ -442,11 +453,11 @@ export class Machine implements Claimed {
 }
 
 /** Kills a sandbox that is this runtime's, or paused. */
-export async function killById(engine: Engine, id: string): Promise<void> {
+export async function killById(engine: Engine, id: string, o?: TakeOptions): Promise<void> {
   const own = engine.claimed.get(id);
   if (own) return own.kill();
   await engine.lifecycle.track("kill", { sandboxId: id }, async () => {
-    await engine.records.removePaused(id);
+    await engine.records.removePaused(id, o);
     await engine.layers.sweeper.sweep();
   });
 }

@@ -1,5 +1,5 @@
 import { startTimer } from "../common/async.js";
-import type { TtlRecord } from "../store/sandbox-records.js";
+import type { TtlRecord } from "../store/paused-record.js";
 
 /** What is left of a sandbox's time to live. It counts down only while the sandbox runs. */
 export class Ttl {

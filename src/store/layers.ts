@@ -1,42 +1,52 @@
 import { readFile, stat } from "node:fs/promises";
+import { abortable } from "../common/abort.js";
 import { allSettled, once } from "../common/async.js";
 import { Cleanup } from "../common/cleanup.js";
-import { AgentEnvError, ignoring } from "../common/errors.js";
+import { AgentEnvError, hasCode, ignoring } from "../common/errors.js";
 import { sha256 } from "../common/ids.js";
-import { KiB } from "../common/units.js";
+import type { Recover } from "../host/stalls.js";
 import { Layer } from "../volume/layer.js";
 import { readLayer } from "../volume/read-layer.js";
 import { giveUp, Source } from "../volume/source.js";
 import { Stack } from "../volume/stack.js";
+import { Spares } from "./cache/spares.js";
 import type { Home } from "./home.js";
+import { CHUNK_BYTES, nameOfLayer } from "./layer-id.js";
 import type { LayerRef, StackRef } from "./manifest.js";
+import type { ObjectStore } from "./objects/object-store.js";
+import { heal, healing } from "./remote/heal.js";
+import { Remote } from "./remote/remote.js";
+import { noStore } from "./remote/store.js";
 import { Sweeper } from "./sweeper.js";
-
-/** Part of the stored format: a layer's id is the SHA-256 of the SHA-256s of chunks of this size. */
-export const CHUNK_BYTES = 64 * KiB;
 
 /** Opens a layer that the home lacks, or gives null if it does not have it either. */
 export type LayerProvider = (ref: LayerRef, signal?: AbortSignal) => Promise<Layer | null>;
-
-const nameOf = (id: string): string => `layer ${id.slice(0, 12)}`;
 
 /** The home's content-addressed layers. Everything that is read from one is checked first. */
 export class Layers {
   readonly providers: LayerProvider[] = [];
   readonly sweeper: Sweeper;
+  readonly spares: Spares;
+  /** The store, if the runtime has one. */
+  readonly remote: Remote | null;
   readonly #home: Home;
   /** The layers in use, by id, with the state of the file when it was opened. */
   readonly #open = new Map<string, { layer: Layer; version: string }>();
   readonly #commits = new WeakMap<Layer, () => Promise<LayerRef>>();
 
-  constructor(home: Home) {
+  constructor(home: Home, store?: ObjectStore) {
     this.#home = home;
     this.sweeper = new Sweeper(home);
+    this.spares = new Spares(home);
+    this.sweeper.onRemoved = (id) => this.spares.forget(id);
+    this.remote = store ? new Remote(home, store, this.sweeper, this.spares) : null;
   }
 
   /** Whether it is open, and its file has not been touched since. */
   async isIntact({ id }: LayerRef): Promise<boolean> {
-    return (await this.#versionOf(id)) === this.#open.get(id)?.version;
+    const known = this.#open.get(id);
+    if (known) this.spares.touch(id);
+    return (await this.#versionOf(id)) === known?.version;
   }
 
   async open(ref: LayerRef, signal?: AbortSignal): Promise<Layer> {
@@ -44,9 +54,9 @@ export class Layers {
     const known = this.#open.get(ref.id);
     if (known?.version === version && known.layer.held) return known.layer.retain();
 
-    let layer = ref.origin ? null : await this.#openFile(ref, signal);
+    let layer = ref.origin ? null : await this.#openOwn(ref, signal);
     for (const provider of this.providers) layer ??= await provider(ref, signal);
-    if (!layer) throw new AgentEnvError("corrupt", `Cannot read ${nameOf(ref.id)}: it is missing`);
+    if (!layer) throw await this.#missing(ref);
     this.#commits.set(layer, () => Promise.resolve(ref));
     this.#remember(ref.id, layer, version);
     return layer;
@@ -87,9 +97,35 @@ export class Layers {
     };
   }
 
+  async #missing({ id }: LayerRef): Promise<AgentEnvError> {
+    const [name, { remote }] = [nameOfLayer(id), this];
+    const isHeld = (await this.#home.list("holds")).some((marker) => marker.startsWith(id));
+    if (isHeld && !remote) return noStore(`read ${name}, which is kept in a store`);
+    const where = remote ? ` here and in ${remote.store.objects.url}` : "";
+    return new AgentEnvError("corrupt", `Cannot read ${name}: it is missing${where}`);
+  }
+
+  /** From the home, mended if need be, or else from the store. */
+  async #openOwn(ref: LayerRef, signal?: AbortSignal): Promise<Layer | null> {
+    const { remote } = this;
+    const local = await this.#openFile(ref, signal).catch(async (error: unknown) => {
+      if (!remote || !hasCode(error, "corrupt")) throw error;
+      await abortable(heal(this.#home, remote.layers, ref, error), signal);
+      return this.#openFile(ref, signal);
+    });
+    if (local || !remote) return local;
+    await using source = await remote.layers.open(ref, signal);
+    const name = nameOfLayer(ref.id);
+    return source && new Layer(await readLayer(source, ref.bytes, { name, signal }));
+  }
+
+  #recoverer(ref: LayerRef): Recover {
+    return this.remote ? healing(this.#home, this.remote.layers, ref) : giveUp(nameOfLayer(ref.id));
+  }
+
   async #openFile({ id, bytes }: LayerRef, signal?: AbortSignal): Promise<Layer | null> {
-    const [path, name] = [this.#home.path("layers", id), nameOf(id)];
-    const recover = giveUp(name);
+    const [path, name] = [this.#home.path("layers", id), nameOfLayer(id)];
+    const recover = this.#recoverer({ id, bytes });
     await using file = await Source.file(this.#home.native, path, recover).catch(
       ignoring("ENOENT"),
     );
@@ -109,6 +145,7 @@ export class Layers {
         `Cannot read ${name}: its checksums are missing or altered`,
       );
     }
+    this.spares.opened(id, file);
     await using checked = await file.checked({ size, chunkSize: CHUNK_BYTES, sums, recover });
     return new Layer(await readLayer(checked, size, { name, signal }));
   }
@@ -130,7 +167,9 @@ export class Layers {
       this.#remember(id, layer, await this.#versionOf(id));
       // This also syncs the folder, and with it the move.
       await this.#home.write(`${path}.sums`, sums);
-      const recover = giveUp(nameOf(id));
+      const recover = this.#recoverer({ id, bytes });
+      this.#home.native.stalls.recoverers.set(file.id, recover);
+      this.spares.opened(id, file);
       await using checked = await file.checked({
         size: bytes,
         chunkSize: CHUNK_BYTES,

@@ -36,6 +36,10 @@ export class OpenCheckpoints {
     return checkpoint.retain();
   }
 
+  isOpen(id: string): boolean {
+    return this.#alive.get(id)?.held ?? false;
+  }
+
   keep(checkpoint: Checkpoint): void {
     const { id } = checkpoint.about;
     checkpoint.retain();

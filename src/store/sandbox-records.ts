@@ -1,47 +1,22 @@
 import { readdir, rm } from "node:fs/promises";
 import { join } from "node:path";
 import { z } from "zod";
+import { ignore } from "../common/async.js";
 import { Cleanup } from "../common/cleanup.js";
-import { AgentEnvError, ignoring } from "../common/errors.js";
+import { AgentEnvError, hasCode, ignoring } from "../common/errors.js";
 import { isId } from "../common/ids.js";
 import type { Home } from "./home.js";
-import { manifestSchema } from "./manifest.js";
+import type { Layers } from "./layers.js";
+import { noSuchSandbox, pausedRecordSchema, sandboxFactsSchema } from "./paused-record.js";
+import type { ListedSandbox, PausedRecord, Pushed, SandboxFacts } from "./paused-record.js";
 import { encodeRecord, readOrWarn, readRecord } from "./record.js";
-
-/** What a sandbox keeps for life, whatever it is rolled back to. */
-export const sandboxFactsSchema = z.object({
-  id: z.string(),
-  createdAt: z.iso.datetime(),
-  metadata: z.record(z.string(), z.string()),
-  /** Its place among the children of the fork that made it. */
-  forkIndex: z.number().int().nullable(),
-});
-export type SandboxFacts = z.infer<typeof sandboxFactsSchema>;
-
-const ttlSchema = z.object({
-  /** Of running time. Null if it has no TTL. */
-  leftMs: z.number().nonnegative().nullable(),
-  onExpire: z.enum(["pause", "kill"]),
-});
-export type TtlRecord = z.infer<typeof ttlSchema>;
-
-export const pausedRecordSchema = z.object({
-  ttl: ttlSchema,
-  facts: sandboxFactsSchema,
-  manifest: manifestSchema,
-});
-export type PausedRecord = z.infer<typeof pausedRecordSchema>;
+import { takeWithoutStore, type TakeOptions } from "./remote/pushed-sandboxes.js";
+import type { PushOptions } from "./remote/remote-layers.js";
+import type { Remote } from "./remote/remote.js";
+import { noStore } from "./remote/store.js";
+import type { Sweeper } from "./sweeper.js";
 
 const claimSchema = z.object({ facts: sandboxFactsSchema, state: z.enum(["running", "crashed"]) });
-
-export interface ListedSandbox {
-  facts: SandboxFacts;
-  state: "running" | "paused" | "crashed";
-}
-
-export function noSuchSandbox(id: string): AgentEnvError {
-  return new AgentEnvError("not_found", `There is no sandbox ${JSON.stringify(id)}`);
-}
 
 /**
  * Which sandboxes a home has. A runtime claims one with a file in its own folder, which counts for
@@ -50,9 +25,13 @@ export function noSuchSandbox(id: string): AgentEnvError {
  */
 export class SandboxRecords {
   readonly #home: Home;
+  readonly #remote: Remote | null;
+  readonly #sweeper: Sweeper;
 
-  constructor(home: Home) {
+  constructor(home: Home, { remote, sweeper }: Layers) {
     this.#home = home;
+    this.#remote = remote;
+    this.#sweeper = sweeper;
   }
 
   /** For a sandbox that is new, or ours already. */
@@ -62,37 +41,97 @@ export class SandboxRecords {
   }
 
   async release(id: string): Promise<void> {
+    if (this.#remote) await this.#home.inBackground(`offer ${id} again`, this.#giveBack(id));
     await rm(join(this.#home.own.path, id), { force: true });
   }
 
-  /** Claims a paused sandbox. Of any number of callers, one succeeds. */
-  async claimPaused(id: string, signal?: AbortSignal): Promise<PausedRecord> {
-    await using _ = await this.#lockUnclaimed(id, signal);
-    const record = await readRecord(this.#home.path("paused", id), pausedRecordSchema);
-    if (!record) throw noSuchSandbox(id);
+  /** Claims a paused sandbox. Of any number of callers, on any hosts, one succeeds. */
+  async claimPaused(id: string, o: TakeOptions): Promise<PausedRecord> {
+    await using _ = await this.#lockUnclaimed(id, o.signal);
+    const record = await this.#take(id, await this.#read(id), o);
     await this.claim(record.facts);
     return record;
   }
 
   /** The caller has the claim, and holds the manifest's layers. */
   async writePaused(record: PausedRecord): Promise<void> {
-    await this.#home.write(this.#home.path("paused", record.facts.id), encodeRecord(record));
+    const { id } = record.facts;
+    const before = (await this.#readIfSound(id))?.pushed;
+    // One that is still on offer was taken by force without its store, and is now only ours.
+    const pushed = before && before.state !== "offered" ? { ...before, state: "ahead" } : undefined;
+    await this.#home.write(this.#home.path("paused", id), encodeRecord({ ...record, pushed }));
+  }
+
+  /** Throws at once if there is no store. The result sends the sandbox there once it is paused. */
+  pusher(id: string): (o: PushOptions) => Promise<void> {
+    const remote = this.#remote;
+    if (!remote) throw noStore(`push ${id}`);
+    return async (o) => {
+      await using _ = await this.#lockUnclaimed(id, o.signal);
+      const record = await this.#read(id);
+      if (!record) throw noSuchSandbox(id);
+      await remote.sandboxes.offer(record, o);
+    };
   }
 
   /** Forgets a sandbox that is ours. True if it had been paused. */
   async removeClaimed(id: string): Promise<boolean> {
+    const record = this.#remote && (await this.#readIfSound(id));
+    if (this.#remote && record?.pushed) {
+      const ending = this.#remote.sandboxes.end(record);
+      await this.#home.inBackground(`remove ${id} from the store`, ending);
+    }
     const wasPaused = await this.#home.remove(this.#home.path("paused", id));
     await this.release(id);
     return wasPaused;
   }
 
-  async removePaused(id: string): Promise<void> {
-    await using _ = await this.#lockUnclaimed(id);
-    if (!(await this.#home.remove(this.#home.path("paused", id)))) throw noSuchSandbox(id);
+  async removePaused(id: string, o: TakeOptions = {}): Promise<void> {
+    await using _ = await this.#lockUnclaimed(id, o.signal);
+    const [path, sandboxes] = [this.#home.path("paused", id), this.#remote?.sandboxes];
+    const local = await this.#readIfSound(id);
+    if (o.force && (await sandboxes?.log.latestBytes(id, o.signal))) {
+      await sandboxes?.log.remove(id);
+    } else if (!local && (await this.#home.remove(path))) {
+      return;
+    } else {
+      const record = await this.#take(id, local, o);
+      if (record.pushed) await sandboxes?.end(record);
+    }
+    await this.#home.remove(path);
   }
 
-  /** Oldest first. */
-  async list(): Promise<ListedSandbox[]> {
+  /** The paused sandboxes that other hosts have taken on from the store. */
+  async stale(signal?: AbortSignal): Promise<string[]> {
+    const stale: string[] = [];
+    for (const id of this.#remote ? await this.#home.list("paused") : []) {
+      if (await this.#isStale(id, signal)) stale.push(id);
+    }
+    return stale;
+  }
+
+  /** Offers again the sandboxes whose runtime died while they ran. */
+  async giveBackOrphans(signal?: AbortSignal): Promise<void> {
+    for (const id of this.#remote ? await this.#home.list("paused") : []) {
+      if ((await this.#readIfSound(id))?.pushed?.state !== "taken") continue;
+      await using lock = await this.#lockUnclaimed(id, signal).catch(ignore);
+      if (lock) await this.#giveBack(id);
+    }
+  }
+
+  /** Does that, and forgets the stale ones. */
+  async tidy(signal?: AbortSignal): Promise<void> {
+    await this.giveBackOrphans(signal);
+    for (const id of await this.stale(signal)) {
+      await using lock = await this.#lockUnclaimed(id, signal).catch(ignore);
+      const isStale = lock && (await this.#isStale(id, signal));
+      if (isStale) await this.#home.remove(this.#home.path("paused", id));
+    }
+  }
+
+  /** Those of the home and the store, oldest first. */
+  async list(signal?: AbortSignal): Promise<ListedSandbox[]> {
+    const onOffer = new Map<string, Pushed>();
     const listed = new Map<string, ListedSandbox>();
     // Claims first: a pause writes its record before it gives up its claim.
     for (const path of await this.#claims()) {
@@ -107,8 +146,40 @@ export class SandboxRecords {
         pausedRecordSchema,
       );
       if (record) listed.set(id, { facts: record.facts, state: "paused" });
+      if (record?.pushed?.state === "offered") onOffer.set(id, record.pushed);
     }
+    await this.#remote?.sandboxes.addTo(listed, onOffer, signal).catch(this.#remote.warnIfAway);
     return [...listed.values()].sort((a, b) => a.facts.createdAt.localeCompare(b.facts.createdAt));
+  }
+
+  #read(id: string): Promise<PausedRecord | null> {
+    return readRecord(this.#home.path("paused", id), pausedRecordSchema);
+  }
+
+  #readIfSound(id: string): Promise<PausedRecord | null> {
+    return this.#read(id).catch((error: unknown) => {
+      if (!hasCode(error, "corrupt", "incompatible")) throw error;
+      return null;
+    });
+  }
+
+  async #take(id: string, local: PausedRecord | null, o: TakeOptions): Promise<PausedRecord> {
+    if (local && !local.pushed) return local;
+    // Taking may replace or remove a record that the store has outdated.
+    const sweep = (): void => void (local && this.#sweeper.sweep());
+    if (this.#remote) return this.#remote.sandboxes.take(id, local, o).finally(sweep);
+    if (local) return takeWithoutStore(local, o);
+    throw noSuchSandbox(id);
+  }
+
+  async #giveBack(id: string): Promise<void> {
+    const record = await this.#readIfSound(id);
+    if (record) await this.#remote?.sandboxes.giveBack(record);
+  }
+
+  async #isStale(id: string, signal?: AbortSignal): Promise<boolean> {
+    const record = await this.#readIfSound(id);
+    return !!record && !!(await this.#remote?.sandboxes.isStale(record, signal));
   }
 
   /** The paths of the claims of live runtimes. */

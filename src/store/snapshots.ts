@@ -1,16 +1,18 @@
 import pLimit, { type LimitFunction } from "p-limit";
 import { abortable } from "../common/abort.js";
 import { allSettled, ignore } from "../common/async.js";
-import { dispose } from "../common/cleanup.js";
+import { Cleanup, dispose } from "../common/cleanup.js";
 import { AgentEnvError, hasCode } from "../common/errors.js";
 import { Failure } from "../common/failure.js";
-import { isId } from "../common/ids.js";
 import type { Lock } from "../host/lock.js";
 import { Catalog, nameTaken, type SnapshotRecord } from "./catalog.js";
 import type { Checkpoint, Description } from "./checkpoint.js";
 import type { Home } from "./home.js";
 import type { Layers } from "./layers.js";
+import { Lookup, notFound } from "./lookup.js";
 import { OpenCheckpoints } from "./open-checkpoints.js";
+import type { PushOptions } from "./remote/remote-layers.js";
+import { noStore } from "./remote/store.js";
 
 export interface SnapshotInfo {
   about: Description;
@@ -34,25 +36,20 @@ export function infoOf({ manifest, name, templateKey }: SnapshotRecord): Snapsho
   return { about, name, isTemplate: templateKey !== null };
 }
 
-function notFound(nameOrId: string): AgentEnvError {
-  return new AgentEnvError(
-    "not_found",
-    `There is no snapshot or template ${JSON.stringify(nameOrId)}`,
-  );
-}
-
 /** The snapshots that a runtime can see, and the lives of those that it took. */
 export class Snapshots {
   readonly catalog: Catalog;
   readonly checkpoints: OpenCheckpoints;
   readonly #home: Home;
   readonly #layers: Layers;
+  readonly #lookup: Lookup;
   readonly #own = new Map<string, Own>();
 
   constructor(home: Home, layers: Layers) {
     this.#home = home;
     this.#layers = layers;
     this.catalog = new Catalog(home);
+    this.#lookup = new Lookup(home, this.catalog, layers.remote?.catalog);
     this.checkpoints = new OpenCheckpoints(home, layers);
   }
 
@@ -74,27 +71,27 @@ export class Snapshots {
     return { about, name: promised?.name ?? null, isTemplate: false };
   }
 
-  async info(nameOrId: string): Promise<SnapshotInfo> {
+  async info(nameOrId: string, signal?: AbortSignal): Promise<SnapshotInfo> {
     const own = this.#ownInfos().find(({ about, name }) => [about.id, name].includes(nameOrId));
-    return own ?? infoOf(await this.record(nameOrId));
+    return own ?? infoOf(await this.record(nameOrId, signal));
   }
 
   /** Oldest first. */
-  async list(): Promise<SnapshotInfo[]> {
+  async list(signal?: AbortSignal): Promise<SnapshotInfo[]> {
     const infos = new Map(this.#ownInfos().map((info) => [info.about.id, info]));
     for (const record of await this.catalog.list()) {
-      if (await this.#isVisible(record)) infos.set(record.manifest.id, infoOf(record));
+      if (await this.#lookup.isVisible(record)) infos.set(record.manifest.id, infoOf(record));
     }
+    const { remote } = this.#layers;
+    const stored = remote?.catalog.list((id) => infos.has(id), infoOf, signal);
+    for (const info of (await stored?.catch(remote?.warnIfAway)) ?? [])
+      infos.set(info.about.id, info);
     return [...infos.values()].sort((a, b) => a.about.createdAt.localeCompare(b.about.createdAt));
   }
 
   /** The record of a durable snapshot. */
-  async record(nameOrId: string): Promise<SnapshotRecord> {
-    const record = await (isId("snp", nameOrId)
-      ? this.catalog.read(nameOrId)
-      : this.catalog.find({ name: nameOrId }));
-    if (record && (await this.#isVisible(record))) return record;
-    throw notFound(nameOrId);
+  record(nameOrId: string, signal?: AbortSignal): Promise<SnapshotRecord> {
+    return this.#lookup.record(nameOrId, signal);
   }
 
   /** The caller disposes of the result. */
@@ -104,12 +101,24 @@ export class Snapshots {
       own.checkpoint.memory.lost.throwIfRaised();
       return own.checkpoint.retain();
     }
-    const { manifest } = await this.record(nameOrId);
-    return this.checkpoints.open(manifest, signal).catch(async (error: unknown) => {
+    // While it is open its layers are held, so the store need not be asked for each sandbox.
+    const fetched = this.checkpoints.isOpen(nameOrId) ? this.#lookup.fetched(nameOrId) : null;
+    const { manifest } = fetched ?? (await this.record(nameOrId, signal));
+    const isNew = this.#lookup.fetched(manifest.id) && !this.checkpoints.isOpen(manifest.id);
+    await using undo = new Cleanup();
+    const opening = this.checkpoints.open(manifest, signal).catch(async (error: unknown) => {
       // A layer is also missing when someone has just deleted the snapshot.
-      if (hasCode(error, "corrupt")) await this.record(manifest.id);
+      if (hasCode(error, "corrupt")) await this.record(manifest.id, signal);
       throw error;
     });
+    const checkpoint = undo.use(await opening);
+    if (isNew) {
+      // If it is still in the store now, no collector can have missed both it and our holds.
+      undo.defer(() => this.checkpoints.forget(manifest.id));
+      await this.record(manifest.id, signal);
+    }
+    undo.move();
+    return checkpoint;
   }
 
   /** An abort ends the wait, and not the work. */
@@ -131,7 +140,9 @@ export class Snapshots {
         throw new AgentEnvError("invalid_state", message);
       }
       await using _ = await this.reserve(name, signal);
-      await this.catalog.write({ ...record, name, owner: null });
+      const named = { ...record, name, owner: null };
+      if (record.pushed) await this.#layers.remote?.push(named, { signal });
+      await this.#rewrite(named);
     });
   }
 
@@ -139,6 +150,16 @@ export class Snapshots {
   async keep(id: string, signal?: AbortSignal): Promise<void> {
     await this.#change(id, signal, async (record) => {
       if (record.owner !== null) await this.catalog.write({ ...record, owner: null });
+    });
+  }
+
+  /** Sends it to the store, which also makes it permanent. */
+  async push(id: string, o: PushOptions): Promise<void> {
+    const { remote } = this.#layers;
+    if (!remote) throw noStore(`push ${id}`);
+    await this.#change(id, o.signal, async (record) => {
+      await remote.push(record, o);
+      if (!record.pushed) await this.#rewrite({ ...record, owner: null, pushed: true });
     });
   }
 
@@ -177,8 +198,9 @@ export class Snapshots {
     return [...this.#own.values()].find((own) => own.promised?.name === name);
   }
 
-  async #isVisible({ owner }: SnapshotRecord): Promise<boolean> {
-    return owner === null || this.#home.isAlive(owner);
+  /** A record that only the store has stays there. */
+  async #rewrite(record: SnapshotRecord): Promise<void> {
+    if (await this.catalog.read(record.manifest.id)) await this.catalog.write(record);
   }
 
   async #persist(own: Own): Promise<void> {
@@ -206,7 +228,7 @@ export class Snapshots {
     const run = async (): Promise<void> => {
       if (own) await this.#persist(own);
       await using _ = await this.#home.lock(id, signal);
-      const record = await this.record(id);
+      const record = await this.record(id, signal);
       this.#checkOwner(record);
       await change(record);
       this.#own.delete(id);
@@ -230,8 +252,10 @@ export class Snapshots {
     {
       await using _ = await this.#home.lock(id);
       const record = await this.catalog.read(id).catch(ignore);
-      if (record && (await this.#isVisible(record))) this.#checkOwner(record);
-      if (!(await this.catalog.remove(id))) throw notFound(id);
+      if (record && (await this.#lookup.isVisible(record))) this.#checkOwner(record);
+      const inStore = (!record || record.pushed) && (await this.#layers.remote?.catalog.remove(id));
+      this.#lookup.forget(id);
+      if (!(await this.catalog.remove(id)) && !inStore) throw notFound(id);
     }
     await this.checkpoints.forget(id);
     await this.#layers.sweeper.sweep();

@@ -1,9 +1,10 @@
 import { readFile, rm, stat } from "node:fs/promises";
 import pLimit from "p-limit";
-import { Cleanup } from "../common/cleanup.js";
+import { Cleanup, dispose } from "../common/cleanup.js";
 import { ignoring } from "../common/errors.js";
 import { Lock } from "../host/lock.js";
 import type { Folder, Home } from "./home.js";
+import { layerIdsIn } from "./layer-id.js";
 
 /** The folders whose files keep layers alive. */
 const ROOTS: readonly Folder[] = ["snapshots", "paused", "builds"];
@@ -12,6 +13,9 @@ const BATCH = 128;
 
 /** Removes the layers that no record names and no process has pinned. */
 export class Sweeper {
+  /** Told of each layer that goes. */
+  onRemoved?: (id: string) => Promise<void>;
+  onSwept?: () => void;
   readonly #home: Home;
   readonly #inTurn = pLimit(1);
   #next: Promise<void> | null = null;
@@ -34,13 +38,34 @@ export class Sweeper {
     ));
   }
 
-  async #sweep(): Promise<void> {
+  /** Resolves once the sweeps that have been asked for are over. */
+  idle(): Promise<void> {
+    return this.#inTurn(() => undefined);
+  }
+
+  /** The layers that a sweep would remove if the records at the paths `except` were gone. */
+  async unused(except: ReadonlySet<string>): Promise<string[]> {
+    const unused: string[] = [];
+    for (const id of await this.#candidates(except)) {
+      const lock = await Lock.existing(this.#home.path("layers", id), "exclusive");
+      if (lock instanceof Lock) await dispose(lock);
+      if (lock !== "busy") unused.push(id);
+    }
+    return unused;
+  }
+
+  async #candidates(except?: ReadonlySet<string>): Promise<string[]> {
     const stored = new Set((await this.#home.list("layers")).map((name) => name.slice(0, 64)));
-    const named = await this.#mark();
-    const candidates = [...stored].filter((id) => !named.has(id));
+    const named = await this.named(except);
+    return [...stored].filter((id) => !named.has(id));
+  }
+
+  async #sweep(): Promise<void> {
+    const candidates = await this.#candidates();
     for (let at = 0; at < candidates.length; at += BATCH) {
       await this.#remove(candidates.slice(at, at + BATCH));
     }
+    this.onSwept?.();
   }
 
   /** A writer pins a layer until its record is in place, so locking and then reading misses none. */
@@ -53,15 +78,16 @@ export class Sweeper {
       if (lock !== "busy") unpinned.push(id);
     }
     if (unpinned.length === 0) return;
-    const named = await this.#mark();
+    const named = await this.named();
     for (const id of unpinned.filter((each) => !named.has(each))) {
+      await this.onRemoved?.(id);
       await rm(this.#home.path("layers", `${id}.sums`), { force: true });
       await rm(this.#home.path("layers", id), { force: true });
     }
   }
 
-  /** Takes every id that stands in a record's text, so a damaged or newer record keeps its layers. */
-  async #mark(): Promise<Set<string>> {
+  /** The layers that records name, leaving out the records at the paths `except`. */
+  async named(except?: ReadonlySet<string>): Promise<Set<string>> {
     const known = new Map<string, { version: string; ids: string[] }>();
     for (const folder of ROOTS) {
       for (const name of await this.#home.list(folder)) {
@@ -75,12 +101,13 @@ export class Sweeper {
           continue;
         }
         const text = await readFile(path, "latin1").catch(ignoring("ENOENT"));
-        // Copied, since a slice of the text would keep the whole of it in memory.
-        const ids = text?.match(/\b[0-9a-f]{64}\b/g)?.map((id) => Buffer.from(id).toString());
-        if (ids) known.set(path, { version, ids });
+        if (text) known.set(path, { version, ids: layerIdsIn(text) });
       }
     }
     this.#known = known;
-    return new Set([...known.values()].flatMap(({ ids }) => ids));
+    const named = new Set<string>();
+    for (const [path, { ids }] of known)
+      if (!except?.has(path)) for (const id of ids) named.add(id);
+    return named;
   }
 }

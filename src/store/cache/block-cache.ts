@@ -66,6 +66,10 @@ export class BlockCache {
     return this.#admit(limitBytes ?? (await this.limitBytes()), []);
   }
 
+  usedBytes(): Promise<number> {
+    return this.trim(Number.MAX_SAFE_INTEGER);
+  }
+
   async #admit(
     limitBytes: number,
     numbers: number[],

@@ -4,6 +4,7 @@ import { join } from "node:path";
 import { setTimeout } from "node:timers/promises";
 import pLimit from "p-limit";
 import { allSettled, ignore } from "../../common/async.js";
+import { Cleanup } from "../../common/cleanup.js";
 import { hasCode, toAgentEnvError } from "../../common/errors.js";
 import { MiB } from "../../common/units.js";
 import type { Native } from "../../host/native.js";
@@ -66,6 +67,8 @@ function runsOf(numbers: readonly number[], longest: number): number[][] {
 export class CachedBlob extends Source {
   /** Told of each block that a reader had to wait for. */
   onMiss?: (block: number) => void;
+  /** Disposed once nothing is being fetched any more. */
+  readonly extras = new Cleanup();
   readonly #blob: RemoteBlob;
   readonly #blocks: Blocks;
   readonly #count: number;
@@ -113,6 +116,11 @@ export class CachedBlob extends Source {
     return done;
   };
 
+  /** Fires when the last reader has gone. */
+  get closing(): AbortSignal {
+    return this.#closing.signal;
+  }
+
   /** Whether the cache has none of it. */
   isCold(): Promise<boolean> {
     return access(this.#blocks.folder).then(
@@ -133,6 +141,7 @@ export class CachedBlob extends Source {
   }
 
   protected override async free(): Promise<void> {
+    await using _ = this.extras;
     this.#closing.abort();
     await allSettled([...this.#arriving.values()]).catch(ignore);
     await super.free();

@@ -1,0 +1,79 @@
+import { ignore } from "../../common/async.js";
+import { hasCode } from "../../common/errors.js";
+import type { Native } from "../../host/native.js";
+import type { LayerRef } from "../manifest.js";
+import type { ObjectStore } from "../objects/object-store.js";
+import { layerKeys, listLayer, type Copy } from "./layer-keys.js";
+import { PackedCopy } from "./packed.js";
+
+/** Tries twice, as bytes may have been altered on the way. Lasting damage is marked for a push. */
+async function orMarkDamaged<T>(
+  objects: ObjectStore,
+  key: string,
+  read: () => Promise<T>,
+): Promise<T> {
+  try {
+    return await read().catch((error: unknown) => {
+      if (!hasCode(error, "corrupt")) throw error;
+      return read();
+    });
+  } catch (error) {
+    if (hasCode(error, "corrupt"))
+      await objects.put(layerKeys.damaged(key), Buffer.alloc(0)).catch(ignore);
+    throw error;
+  }
+}
+
+/** Reads a layer from whichever of its copies in a store is sound. */
+export class LayerReader {
+  private constructor(
+    private readonly native: Native,
+    private readonly objects: ObjectStore,
+    private readonly ref: LayerRef,
+    private copy: PackedCopy,
+  ) {}
+
+  /** Null if there are no copies. */
+  static async open(
+    native: Native,
+    objects: ObjectStore,
+    ref: LayerRef,
+    [copy, ...others]: readonly Copy[],
+    signal?: AbortSignal,
+  ): Promise<LayerReader | null> {
+    if (!copy) return null;
+    try {
+      const open = (): Promise<PackedCopy> => PackedCopy.open(objects, copy, ref, signal);
+      return new LayerReader(native, objects, ref, await orMarkDamaged(objects, copy.key, open));
+    } catch (error) {
+      if (!hasCode(error, "corrupt") || others.length === 0) throw error;
+      return LayerReader.open(native, objects, ref, others, signal);
+    }
+  }
+
+  get sums(): Buffer {
+    return this.copy.sums;
+  }
+
+  /** From a chunk's start to a chunk's end. */
+  readonly read = async (offset: number, length: number, signal?: AbortSignal): Promise<Buffer> => {
+    const { native, objects, ref } = this;
+    const tried: string[] = [];
+    for (let { copy } = this; ;) {
+      const from = copy;
+      try {
+        return await orMarkDamaged(objects, from.key, () =>
+          from.read(native, offset, length, signal),
+        );
+      } catch (error) {
+        if (!hasCode(error, "corrupt")) throw error;
+        tried.push(from.key);
+        const { copies } = await listLayer(objects, ref.id, signal);
+        const untried = copies.filter(({ key }) => !tried.includes(key));
+        const other = await LayerReader.open(native, objects, ref, untried, signal);
+        if (!other) throw error;
+        this.copy = copy = other.copy;
+      }
+    }
+  };
+}

@@ -1,0 +1,170 @@
+import { AgentEnvError, hasCode } from "../../common/errors.js";
+import type { Home } from "../home.js";
+import { layersOf } from "../manifest.js";
+import { nonce } from "../objects/object-store.js";
+import {
+  noSuchSandbox,
+  type ListedSandbox,
+  type PausedRecord,
+  type Pushed,
+} from "../paused-record.js";
+import { encodeRecord } from "../record.js";
+import { warnOfUnreadable } from "./remote-catalog.js";
+import type { PushOptions } from "./remote-layers.js";
+import { SandboxLog, type Latest } from "./sandbox-log.js";
+import { eachInTurn, REQUESTS_AT_ONCE, type Store } from "./store.js";
+
+export interface TakeOptions {
+  /** Takes it from a host that has it, which the caller knows to be lost. */
+  force?: boolean;
+  signal?: AbortSignal;
+}
+
+/** Pushes layers, and keeps them in the store while `commit` writes what names them. */
+export type WithLayers = (
+  layers: ReturnType<typeof layersOf>,
+  o: PushOptions,
+  commit: () => Promise<void>,
+) => Promise<void>;
+
+function elsewhere(id: string): AgentEnvError {
+  const message = `Sandbox ${id} is not paused: another host has it. If that is lost, use "force".`;
+  return new AgentEnvError("invalid_state", message);
+}
+
+/** For a record that was pushed to a store which this runtime does not have. */
+export function takeWithoutStore(local: PausedRecord, { force }: TakeOptions): PausedRecord {
+  if (local.pushed?.state !== "offered" || force) return local;
+  const why = "it was pushed to a store that this runtime lacks, and another host may have it";
+  const message = `Cannot take sandbox ${local.facts.id}: ${why}. Give that store, or use "force".`;
+  throw new AgentEnvError("invalid_state", message);
+}
+
+const isOurs = (latest: Latest | null, local: PausedRecord | null): boolean =>
+  !!latest && latest.claim === local?.pushed?.token;
+
+const samePoint = (a: PausedRecord, b: PausedRecord): boolean => a.manifest.id === b.manifest.id;
+
+/**
+ * Moves paused sandboxes between a home and the store. The home's record always says what is about
+ * to be tried in the store, so that after a crash it can tell its own claim from another's. The
+ * caller has the sandbox to itself within the home.
+ */
+export class PushedSandboxes {
+  readonly log: SandboxLog;
+  readonly #home: Home;
+  readonly #store: Store;
+
+  constructor(
+    home: Home,
+    store: Store,
+    private readonly withLayers: WithLayers,
+  ) {
+    this.#home = home;
+    this.#store = store;
+    this.log = new SandboxLog(store);
+  }
+
+  /** Sends a paused sandbox to the store, from which any host may then resume it. */
+  async offer(local: PausedRecord, o: PushOptions): Promise<void> {
+    const { id } = local.facts;
+    const store = await this.#store.idForWriting(o.signal);
+    const known = local.pushed?.store === store ? local.pushed : null;
+    if (!known) takeWithoutStore(local, {});
+    const pushed: Pushed = known ?? { store, token: nonce(), state: "ahead" };
+    const latest = await this.log.latest(id, o.signal);
+    if (latest?.claim === null && samePoint(latest.record, local)) return;
+    if (latest && latest.claim !== pushed.token) throw elsewhere(id);
+    if (!latest && pushed.state !== "ahead") throw noSuchSandbox(id);
+
+    await this.withLayers(layersOf(local.manifest), o, async () => {
+      if (!known) await this.#write(local, pushed);
+      // A claim comes first, so that for a sandbox on offer an empty log can only mean a kill.
+      const claimed = latest ?? (await this.log.append(null, pushed.token, local));
+      await this.#write(local, { ...pushed, state: "offered" });
+      if (!claimed || !(await this.log.append(claimed, null, local))) throw elsewhere(id);
+    });
+  }
+
+  /** Wins the sandbox for this home, and gives the record to resume from. */
+  async take(id: string, local: PausedRecord | null, o: TakeOptions): Promise<PausedRecord> {
+    const isAhead = local?.pushed?.state === "ahead";
+    let store: string | null, latest: Latest | null;
+    try {
+      store = await this.#store.id(o.signal);
+      latest = store === null ? null : await this.log.latest(id, o.signal);
+    } catch (error) {
+      if (local && isAhead && hasCode(error, "unavailable")) return local;
+      throw error;
+    }
+    if (local && local.pushed?.store !== store) return takeWithoutStore(local, o);
+    if (local && isAhead && !latest) return local;
+    if (!latest || !store) return this.#lose(id, noSuchSandbox(id));
+    const ours = isOurs(latest, local) ? local : null;
+    if (ours && ours.pushed?.state !== "offered") return ours;
+    if (!ours && latest.claim !== null && !o.force) return this.#lose(id, elsewhere(id));
+
+    // Also if the claim is ours, since an offer that seemed to fail may still be on its way.
+    const [record, token] = [ours ?? latest.record, ours?.pushed?.token ?? nonce()];
+    await this.#write(record, { store, token, state: "offered" });
+    if (!(await this.log.append(latest, token, latest.record))) {
+      if (ours) return this.take(id, ours, o);
+      return this.#lose(id, elsewhere(id));
+    }
+    const state = samePoint(record, latest.record) ? "taken" : "ahead";
+    return this.#write(record, { store, token, state });
+  }
+
+  /** For a sandbox that no longer runs: offers it again, if the store has its latest pause. */
+  async giveBack(local: PausedRecord): Promise<void> {
+    const { pushed, facts } = local;
+    if (pushed?.state !== "taken" || pushed.store !== (await this.#store.id())) return;
+    const latest = await this.log.latest(facts.id);
+    await this.#write(local, { ...pushed, state: "offered" });
+    if (isOurs(latest, local)) await this.log.append(latest, null, local);
+  }
+
+  /** Removes a sandbox from the store, if this home has it. */
+  async end(local: PausedRecord): Promise<void> {
+    const { id } = local.facts;
+    if (isOurs(await this.log.latest(id), local)) await this.log.remove(id);
+  }
+
+  /** Whether the sandbox has moved on in the store, so that the home's record is of no use. */
+  async isStale(local: PausedRecord, signal?: AbortSignal): Promise<boolean> {
+    const { pushed, facts } = local;
+    if (pushed?.state !== "offered" || pushed.store !== (await this.#store.id(signal)))
+      return false;
+    const latest = await this.log.latest(facts.id, signal);
+    return !isOurs(latest, local) && !(latest?.claim === null && samePoint(latest.record, local));
+  }
+
+  /** Adds the store's sandboxes to those of the home. It knows better about the ones `onOffer`. */
+  async addTo(
+    listed: Map<string, ListedSandbox>,
+    onOffer: ReadonlyMap<string, Pushed>,
+    signal?: AbortSignal,
+  ): Promise<void> {
+    const store = await this.#store.id(signal);
+    if (store === null) return;
+    const ids = (await this.log.ids(signal)).filter((id) => !listed.has(id) || onOffer.has(id));
+    const found = await eachInTurn(ids, REQUESTS_AT_ONCE, async (id): Promise<ListedSandbox[]> => {
+      const latest = await this.log.latest(id, signal).catch(warnOfUnreadable(this.#home.host));
+      const isFree = latest?.claim === null || latest?.claim === onOffer.get(id)?.token;
+      return latest ? [{ facts: latest.record.facts, state: isFree ? "paused" : "running" }] : [];
+    });
+    for (const [id, pushed] of onOffer) if (pushed.store === store) listed.delete(id);
+    for (const sandbox of found.flat()) listed.set(sandbox.facts.id, sandbox);
+  }
+
+  async #write(record: PausedRecord, pushed: Pushed): Promise<PausedRecord> {
+    const written = { ...record, pushed };
+    await this.#home.write(this.#home.path("paused", record.facts.id), encodeRecord(written));
+    return written;
+  }
+
+  async #lose(id: string, error: AgentEnvError): Promise<never> {
+    await this.#home.remove(this.#home.path("paused", id));
+    throw error;
+  }
+}

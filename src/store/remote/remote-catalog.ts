@@ -1,0 +1,118 @@
+import { z } from "zod";
+import { AgentEnvError, hasCode } from "../../common/errors.js";
+import { isId, sha256 } from "../../common/ids.js";
+import type { Host } from "../../host/host.js";
+import { nameTaken, snapshotRecordSchema, type SnapshotRecord } from "../catalog.js";
+import { eachInTurn, recordBytes, REQUESTS_AT_ONCE, type Store } from "./store.js";
+
+export const SNAPSHOTS = "snapshots/";
+
+const nameKey = (name: string): string => `names/${sha256(name)}`;
+const linkSchema = z.object({ id: z.string() });
+
+/** For listings, in which a record that cannot be read must not hide the others. */
+export function warnOfUnreadable(host: Host): (error: unknown) => null {
+  return (error) => {
+    if (!hasCode(error, "corrupt", "incompatible")) throw error;
+    host.warn(error);
+    return null;
+  };
+}
+
+/**
+ * The snapshots and templates in a store. A name is a link that only one writer can create. It is
+ * made after its record and removed before it, so a crash leaves no name that leads nowhere.
+ */
+export class RemoteCatalog {
+  readonly #host: Host;
+  readonly #store: Store;
+
+  constructor(host: Host, store: Store) {
+    this.#host = host;
+    this.#store = store;
+  }
+
+  async find(nameOrId: string, signal?: AbortSignal): Promise<SnapshotRecord | null> {
+    if (!(await this.#store.id(signal))) return null;
+    if (isId("snp", nameOrId)) return this.#read(nameOrId, signal);
+    const link = await this.#store.read(nameKey(nameOrId), linkSchema, signal);
+    const record = link && (await this.#read(link.id, signal));
+    return record?.name === nameOrId ? record : null;
+  }
+
+  /** Gives what `keep` makes of each record, as the records themselves are large. */
+  async list<T>(
+    except: (id: string) => boolean,
+    keep: (record: SnapshotRecord) => T,
+    signal?: AbortSignal,
+  ): Promise<T[]> {
+    if (!(await this.#store.id(signal))) return [];
+    const listing = await this.#store.objects.list(SNAPSHOTS, signal);
+    const ids = listing.map(({ key }) => key.slice(SNAPSHOTS.length)).filter((id) => !except(id));
+    const read = async (id: string): Promise<T[]> => {
+      const record = await this.#read(id, signal).catch(warnOfUnreadable(this.#host));
+      return record ? [keep(record)] : [];
+    };
+    return (await eachInTurn(ids, REQUESTS_AT_ONCE, read)).flat();
+  }
+
+  /** So that a push that is sure to fail sends nothing. */
+  async checkName({ manifest, name }: SnapshotRecord, signal?: AbortSignal): Promise<void> {
+    const holder = name === null ? null : await this.find(name, signal);
+    if (name === null || !holder || holder.manifest.id === manifest.id) return;
+    throw nameTaken(name, `${holder.manifest.id} in ${this.#store.objects.url}`);
+  }
+
+  /** The caller holds the record's layers in the store. It takes no signal, so it never stops halfway. */
+  async write(record: SnapshotRecord): Promise<void> {
+    const [{ objects }, { manifest, name, templateKey }] = [this.#store, record];
+    const key = SNAPSHOTS + manifest.id;
+    const before = await this.#read(manifest.id).catch((error: unknown) => {
+      if (!hasCode(error, "corrupt")) throw error;
+    });
+    if (before && name === null) return;
+    if (before && before.name !== null && before.name !== name) {
+      const message = `${manifest.id} is already named ${JSON.stringify(before.name)} in the store`;
+      throw new AgentEnvError("invalid_state", message);
+    }
+    const body = { manifest, name, templateKey, owner: null, pushed: true };
+    if (before?.name !== name) await objects.put(key, recordBytes(body));
+    if (name === null) return;
+    while (!(await objects.create(nameKey(name), recordBytes({ id: manifest.id })))) {
+      const holder = await this.find(name);
+      if (holder?.manifest.id === manifest.id) return;
+      if (holder) {
+        await (before
+          ? objects.put(key, recordBytes({ ...body, name: null }))
+          : objects.remove(key));
+        throw nameTaken(name, `${holder.manifest.id} in ${objects.url}`);
+      }
+      if (await objects.get(nameKey(name))) await objects.remove(nameKey(name));
+    }
+  }
+
+  /** Also removes a record that has become unreadable. False if there was none. */
+  async remove(id: string): Promise<boolean> {
+    const { objects } = this.#store;
+    const record = await this.find(id).catch((error: unknown) => {
+      if (!hasCode(error, "corrupt")) throw error;
+    });
+    if (record === null) return false;
+    if (record && record.name !== null) {
+      const link = await objects.get(nameKey(record.name));
+      if (link?.includes(id)) await objects.remove(nameKey(record.name));
+    }
+    await objects.remove(SNAPSHOTS + id);
+    return true;
+  }
+
+  async #read(id: string, signal?: AbortSignal): Promise<SnapshotRecord | null> {
+    if (!isId("snp", id)) return null;
+    const record = await this.#store.read(SNAPSHOTS + id, snapshotRecordSchema, signal);
+    if (!record || record.manifest.id === id) return record;
+    throw new AgentEnvError(
+      "corrupt",
+      `The store keeps ${record.manifest.id} in the place of ${id}`,
+    );
+  }
+}
