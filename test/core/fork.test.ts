@@ -3,7 +3,7 @@ import { err, ok } from "neverthrow";
 import { afterAll, beforeAll, expect, test, vi } from "vitest";
 import { AgentEnvError, Sandbox, unwrap } from "../../src/index.js";
 import { holdDrains } from "../support/drains.js";
-import { dirty, installPages, sh } from "../support/guest-tools.js";
+import { dirty, installPages, NAP, sh } from "../support/guest-tools.js";
 import { exitOf, failureOf, processesIn, vmmPid } from "../support/rig.js";
 import { useRig } from "../support/use-rig.js";
 
@@ -29,7 +29,7 @@ test.for(["live", "sealed"])(
     await sh(source, "pages disk /disk 4 1");
     const counter = await sh(
       source,
-      "(while :; do echo >> /ram/ticks; sleep 0.05; done) >/dev/null 2>&1 & echo $!",
+      `(while :; do echo >> /ram/ticks; ${NAP}; done) >/dev/null 2>&1 & echo $!`,
     );
     const atFork = await sh(source, SUMS);
     const pidBefore = vmmPid(rig.runtime, source);
@@ -48,10 +48,7 @@ test.for(["live", "sealed"])(
     const sums = [await sh(source, SUMS), await sh(first, SUMS), atFork];
     expect(new Set(sums).size).toBe(3);
     for (const each of [source, first, second]) {
-      await sh(
-        each,
-        `kill -0 ${counter}; rm /ram/ticks; until [ -e /ram/ticks ]; do sleep 0.02; done`,
-      );
+      await sh(each, `kill -0 ${counter}; rm /ram/ticks; until [ -e /ram/ticks ]; do ${NAP}; done`);
     }
 
     drains.release();
@@ -114,7 +111,7 @@ test("a fork that fails leaves the source running, with its commands, and no chi
   await using source = await create();
   const sum = await dirty(rig.runtime, source, 1);
   const pid = vmmPid(rig.runtime, source);
-  const pending = source.exec("echo before; until [ -e /go ]; do sleep 0.05; done; echo after");
+  const pending = source.exec(`echo before; until [ -e /go ]; do ${NAP}; done; echo after`);
 
   // The host cannot start another VMM, so the hand-over never commits.
   const full = new AgentEnvError("capacity", "no room for a VMM");

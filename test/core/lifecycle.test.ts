@@ -2,7 +2,7 @@ import { readdir } from "node:fs/promises";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { Runtime, Sandbox, unwrap } from "../../src/index.js";
-import { sh } from "../support/guest-tools.js";
+import { NAP, sh } from "../support/guest-tools.js";
 import { exitOf, failureOf, processesIn, vmmPid } from "../support/rig.js";
 import { useRig } from "../support/use-rig.js";
 
@@ -107,7 +107,7 @@ test("rollback works when running, paused or crashed, and a failed one changes n
   }
   expect(await sh(sibling, "echo unharmed")).toBe("unharmed");
 
-  const pending = sandbox.exec("until [ -e /go ]; do sleep 0.05; done; echo done");
+  const pending = sandbox.exec(`until [ -e /go ]; do ${NAP}; done; echo done`);
   await unwrap(good.delete());
   expect((await failureOf(sandbox.rollback(good))).code).toBe("not_found");
   await sh(sandbox, "touch /go");

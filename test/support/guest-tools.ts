@@ -43,3 +43,6 @@ export async function dirty(runtime: Runtime, sandbox: Sandbox, seed: number): P
   const mib = runtime.engine.driver.copyLimitBytes / 2 ** 20 + 4;
   return sh(sandbox, `pages fill /ram/bulk ${mib} ${seed} && pages sum /ram/bulk`);
 }
+
+/** The pause in a guest's polling loop. In the lab, a few quick loops would take all of its CPU. */
+export const NAP = process.env.AGENTENV_TEST_LAB ? "sleep 2" : "sleep 0.05";
