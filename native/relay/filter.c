@@ -43,6 +43,19 @@ static bool is_unsupported(const struct filter *filter, const struct packet *pac
            (packet->to_port == 67 || packet->to_port == 69);
 }
 
+/* libslirp keeps a socket for ten seconds after its server closed, which many short ones add up. */
+static void free_sockets(struct filter *filter) {
+    for (size_t i = 0; i < filter->flows.used; i++) {
+        struct flow *flow = &filter->flows.slots[i];
+        if (!flow_over(flow))
+            continue;
+        struct packet reset = flow_segment(flow);
+        reset.flags = TH_RST;
+        flows_remove(&filter->flows, flow);
+        stack_reset(&filter->stack, &reset, false);
+    }
+}
+
 /* A segment of no known connection gets none: it is left over from before a fork or a pause. */
 static struct flow *admit(struct filter *filter, const struct packet *packet) {
     struct flow *flow = flows_find(&filter->flows, packet, GUEST);
@@ -52,10 +65,13 @@ static struct flow *admit(struct filter *filter, const struct packet *packet) {
     }
     if (flow || (packet->protocol == IPPROTO_TCP && !is_opening(packet)))
         return flow;
-    if (policy_allows(&filter->policy, &packet->to, false))
-        return flows_add(&filter->flows, packet);
-    filter->denied++;
-    return NULL;
+    if (!policy_allows(&filter->policy, &packet->to, false)) {
+        filter->denied++;
+        return NULL;
+    }
+    if (filter->stack.sockets >= SOCKETS_MAX / 2)
+        free_sockets(filter);
+    return flows_add(&filter->flows, packet);
 }
 
 static void from_guest(struct filter *filter, const uint8_t *frame, size_t size) {
@@ -94,7 +110,7 @@ void filter_run(struct filter *filter) {
     for (int i = 0; i < FRAMES_PER_TURN && (frame = link_receive(&filter->link, &size)); i++)
         from_guest(filter, frame, size);
     for (size_t i = 0; i < filter->stray_count; i++)
-        stack_reset(&filter->stack, &filter->strays[i]);
+        stack_reset(&filter->stack, &filter->strays[i], true);
     filter->stray_count = 0;
     link_flush(&filter->link);
 }
@@ -105,22 +121,15 @@ void filter_run(struct filter *filter) {
  * exactly.
  */
 static void cut(struct filter *filter, const struct flow *flow) {
-    struct packet down = {
-        .protocol = IPPROTO_TCP,
-        .from = flow->remote,
-        .to = flow->remote.v6 ? GUEST6 : GUEST4,
-        .from_port = flow->port[REMOTE],
-        .to_port = flow->port[GUEST],
-        .ack = flow->next[GUEST],
-        .flags = TH_RST | TH_ACK,
-    };
-    struct packet up = packet_reply(&down);
+    struct packet up = flow_segment(flow), down = packet_reply(&up);
+    down.ack = flow->next[GUEST];
+    down.flags = TH_RST | TH_ACK;
     up.flags = TH_RST;
     for (int guess = 0; guess < 2; guess++) {
         down.seq = guess ? flow->acked[GUEST] : flow->next[REMOTE];
         up.seq = guess ? flow->acked[REMOTE] : flow->next[GUEST];
         link_send_packet(&filter->link, &down);
-        stack_reset(&filter->stack, &up);
+        stack_reset(&filter->stack, &up, true);
     }
 }
 
@@ -130,7 +139,7 @@ void filter_review(struct filter *filter) {
         if (!flow.protocol || policy_allows(&filter->policy, &flow.remote, true))
             continue;
         flows_remove(&filter->flows, &filter->flows.slots[i]);
-        if (flow.protocol == IPPROTO_TCP && !(flow.finished[GUEST] && flow.finished[REMOTE]))
+        if (flow.protocol == IPPROTO_TCP && !flow_over(&flow))
             cut(filter, &flow);
     }
 }

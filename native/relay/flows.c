@@ -24,6 +24,22 @@ bool flow_connected(const struct flow *flow) {
            !(flow->finished[GUEST] && flow->finished[REMOTE]);
 }
 
+bool flow_over(const struct flow *flow) {
+    return flow->protocol == IPPROTO_TCP && flow->finished[GUEST] && flow->finished[REMOTE] &&
+           flow->acked[GUEST] == flow->next[REMOTE] && flow->acked[REMOTE] == flow->next[GUEST];
+}
+
+struct packet flow_segment(const struct flow *flow) {
+    return (struct packet){
+        .protocol = IPPROTO_TCP,
+        .from = flow->remote.v6 ? GUEST6 : GUEST4,
+        .to = flow->remote,
+        .from_port = flow->port[GUEST],
+        .to_port = flow->port[REMOTE],
+        .seq = flow->next[GUEST],
+    };
+}
+
 struct flow *flows_find(struct flows *flows, const struct packet *packet, enum side sender) {
     struct flow key = key_of(packet, sender);
     for (uint16_t at = *bucket_of(flows, &key); at; at = flows->slots[at - 1].chain) {

@@ -39,5 +39,11 @@ void flows_remove(struct flows *flows, struct flow *flow);
 void flows_follow(struct flows *flows, struct flow *flow, const struct packet *packet,
                   enum side sender);
 
+/* An empty segment of a TCP flow, from the guest. */
+struct packet flow_segment(const struct flow *flow);
+
+/* Whether both sides have closed a TCP connection, and each has had all that the other sent. */
+bool flow_over(const struct flow *flow);
+
 /* Whether this is a TCP connection that was accepted and has not been closed by both sides. */
 bool flow_connected(const struct flow *flow);

@@ -29,8 +29,9 @@ static int hand_over(int fd, const char *command) {
 }
 
 int plug_stream(const char *path) {
-    /* By way of a descriptor, since a socket's address holds only 107 bytes of a path. */
-    int file = open(path, O_PATH);
+    /* By way of a descriptor, since a socket's address holds only 107 bytes of a path. The folder
+     * is the VMM's, so a link there must not lead to some other socket of the host's. */
+    int file = open(path, O_PATH | O_NOFOLLOW);
     if (file < 0)
         return -errno;
     struct sockaddr_un address = {.sun_family = AF_UNIX};

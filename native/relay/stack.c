@@ -20,8 +20,13 @@ static ssize_t on_frame(const void *frame, size_t size, void *opaque) {
     return (ssize_t)size;
 }
 
+static void on_opened(int fd, void *opaque) {
+    ((struct stack *)opaque)->sockets += fd >= 0;
+}
+
 static void on_closing(int fd, void *opaque) {
-    const struct stack *stack = opaque;
+    struct stack *stack = opaque;
+    stack->sockets -= fd >= 0;
     if (stack->resetting)
         setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger){1, 0}, sizeof(struct linger));
 }
@@ -33,10 +38,6 @@ static int64_t on_clock(void *opaque) {
 
 static void ignore_error(const char *message, void *opaque) {
     (void)message, (void)opaque;
-}
-
-static void ignore_socket(int fd, void *opaque) {
-    (void)fd, (void)opaque;
 }
 
 static void ignore_notice(void *opaque) {
@@ -59,7 +60,7 @@ static const SlirpCb CALLBACKS = {
     .clock_get_ns = on_clock,
     .timer_new = no_timer,
     .timer_mod = ignore_timer,
-    .register_poll_fd = ignore_socket,
+    .register_poll_fd = on_opened,
     .unregister_poll_fd = on_closing,
     .notify = ignore_notice,
 };
@@ -105,11 +106,11 @@ void stack_input(struct stack *stack, const struct packet *packet, const uint8_t
     stack->resetting = false;
 }
 
-void stack_reset(struct stack *stack, const struct packet *reset) {
+void stack_reset(struct stack *stack, const struct packet *reset, bool abrupt) {
     uint8_t frame[PACKET_HEADERS];
-    struct packet built = *reset;
-    built.ip_size = packet_build(frame, reset) - ETHERNET_HEADER;
-    stack_input(stack, &built, frame);
+    stack->resetting = abrupt;
+    slirp_input(stack->slirp, frame, (int)packet_build(frame, reset));
+    stack->resetting = false;
 }
 
 static const struct {

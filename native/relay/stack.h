@@ -16,6 +16,7 @@ struct stack {
     /* Gets each frame for the guest, and must not call back into the stack. */
     void (*deliver)(void *context, const uint8_t *frame, size_t size);
     void *context;
+    int sockets; /* how many are open */
     bool can_ping;
     bool resetting; /* a socket that closes now tells its peer of a reset, not of an end */
     bool reading;
@@ -29,8 +30,8 @@ int stack_init(struct stack *stack, void (*deliver)(void *, const uint8_t *, siz
 /* `packet` is what `frame` holds. */
 void stack_input(struct stack *stack, const struct packet *packet, const uint8_t *frame);
 
-/* Feeds it a reset in the guest's name. */
-void stack_reset(struct stack *stack, const struct packet *reset);
+/* Feeds it a reset in the guest's name. Unless `abrupt`, the remote end sees an orderly close. */
+void stack_reset(struct stack *stack, const struct packet *reset, bool abrupt);
 
 /*
  * Fills `polls`, which has room for SOCKETS_MAX, and returns how many. Unless `reading`, data

@@ -1,15 +1,20 @@
+import { execFile, spawn } from "node:child_process";
 import { createHash, randomBytes } from "node:crypto";
 import { once } from "node:events";
-import { existsSync, readFileSync } from "node:fs";
+import { existsSync, readdirSync, readFileSync, symlinkSync, writeFileSync } from "node:fs";
 import { createServer, type Socket } from "node:net";
 import { join } from "node:path";
-import { buffer } from "node:stream/consumers";
+import { buffer, text } from "node:stream/consumers";
+import { promisify } from "node:util";
 import fc from "fast-check";
 import { describe, expect, it } from "vitest";
+import { nativePath } from "../../src/host/paths.js";
+import { withSbin } from "../support/namespace.js";
 import { noWorld, PUBLIC, PUBLIC6 } from "../support/world.js";
 import { closing, ECHO, echoed, WiredHost } from "./wired-host.js";
 
 const [A, B] = PUBLIC;
+const run = promisify(execFile);
 const PATIENT = { timeout: 60_000 };
 const hash = (data: Buffer) => createHash("sha256").update(data).digest("hex");
 
@@ -88,6 +93,12 @@ describe.skipIf(noWorld)(`a guest's network ${noWorld}`, () => {
       code: "unavailable",
       message: expect.stringContaining("no such file"),
     });
+    const [path, link] = ["socket", "link"].map((name) => join(rig.host.folder.path, name));
+    const server = createServer().listen(path);
+    await once(server, "listening");
+    symlinkSync(path!, link!);
+    await expect(rig.network.plug({ kind: "socket", path: link! })).rejects.toThrow("refused");
+    server.close();
     expect(await rig.tcp(A)).toBe("open");
   });
 
@@ -101,6 +112,52 @@ describe.skipIf(noWorld)(`a guest's network ${noWorld}`, () => {
     expect(sockets.length).toBeGreaterThan(2000);
     await rig.network.plug(rig.nic);
     expect(await echoed(sockets[0]!)).toBe("hello");
+  });
+
+  it("carries any number of short connections that their server closes", async () => {
+    await rig.world().listen(
+      createServer((socket) => socket.end("x")),
+      A,
+      7008,
+    );
+    await rig.network.set({});
+    const script = `(async () => {
+      for (let i = 0; i < 3000; i++) await events.once(net.connect(7008, "${A}").resume(), "close");
+    })()`;
+    await run("nsenter", [`--net=/proc/${rig.guest.pid}/ns/net`, process.execPath, "-e", script]);
+    expect(readdirSync(`/proc/${rig.network.pid}/fd`).length).toBeLessThan(1100);
+  });
+
+  it("passes on a ping where the host lets its user send one", async () => {
+    const ping = (address: string) =>
+      run("nsenter", [
+        `--net=/proc/${rig.guest.pid}/ns/net`,
+        "busybox",
+        "ping",
+        "-c1",
+        "-W1",
+        address,
+      ]);
+    // This namespace's own setting.
+    writeFileSync("/proc/sys/net/ipv4/ping_group_range", "0 0");
+    await rig.network.set({ allowOut: [A] });
+    await expect.poll(() => ping(A), PATIENT).toMatchObject({ stdout: expect.stringContaining(A) });
+    await expect(ping(B)).rejects.toThrow();
+    expect((await rig.network.metrics()).denied).toBe(1);
+  });
+
+  it("reaches a tap without privileges, through its VMM's user namespace", async () => {
+    const script =
+      "ip tuntap add name tap0 mode tap vnet_hdr && echo && read _ && ip link show tap0";
+    const vmm = spawn("unshare", ["--map-root-user", "--net", "sh", "-c", script], {
+      env: withSbin,
+    });
+    await once(vmm.stdout, "data");
+    const args = ["--bounding-set=-all", nativePath("relay"), "tap", `${vmm.pid}`, "tap0"];
+    const plug = spawn("setpriv", args, { stdio: ["ignore", "ignore", "inherit", "pipe"] });
+    expect(await text(plug.stdio[3] as Socket)).toBe("tap\n");
+    vmm.stdin.end("\n");
+    expect(await text(vmm.stdout)).toMatch(/UP.* mtu 65520/);
   });
 
   it("outlasts broken frames, and a VMM that reads nothing", async () => {
