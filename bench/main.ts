@@ -1,11 +1,16 @@
-/** npm run bench -- [--quick] [--json FILE] [SUITE…] */
+/** npm run bench -- [--quick] [--json FILE] [--plot FILE.svg] [SUITE…] */
 import { readdir, writeFile } from "node:fs/promises";
 import { cpus, release, totalmem } from "node:os";
 import { parseArgs } from "node:util";
+import { plotFork } from "./plot.js";
 import { Report, type Suite } from "./report.js";
 
 const { values, positionals } = parseArgs({
-  options: { quick: { type: "boolean", default: false }, json: { type: "string" } },
+  options: {
+    quick: { type: "boolean", default: false },
+    json: { type: "string" },
+    plot: { type: "string" },
+  },
   allowPositionals: true,
 });
 const known = (await readdir(new URL("suites", import.meta.url))).map((file) =>
@@ -26,6 +31,7 @@ for (const name of positionals.length > 0 ? positionals : known) {
   const report = new Report(name);
   reports.push(report);
   await suite(report, { quick: values.quick });
+  if (values.plot && name === "fork") await writeFile(values.plot, plotFork(report));
   if (values.json) {
     await writeFile(values.json, JSON.stringify({ host, quick: values.quick, reports }, null, 2));
   }
