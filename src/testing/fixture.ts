@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { startShape } from "../api/options.js";
+import { startShape } from "../api/start-options.js";
 import { outcomeOf } from "../api/outcome.js";
 import { attempt } from "../api/result.js";
 import { runtimeSchema } from "../api/runtime.js";

@@ -1,0 +1,103 @@
+/** Reaching Redis through BullMQ, which is an optional peer dependency. */
+import type * as BullMq from "bullmq";
+import { z } from "zod";
+import { abortable } from "../common/abort.js";
+import { deferred, ignore, withDeadline } from "../common/async.js";
+import { AgentEnvError, messageOf } from "../common/errors.js";
+import { signalSchema } from "../common/validate.js";
+import type { Abortable } from "../index.js";
+
+/** Which queue, for both of its ends. */
+export interface QueueOptions extends Abortable {
+  /** A `redis://` or `rediss://` URL, or whatever BullMQ takes as a connection. */
+  connection: string | BullMq.ConnectionOptions;
+  /** `rollouts` unless given. */
+  name?: string;
+  /** BullMQ's prefix for its keys. */
+  prefix?: string;
+}
+
+const REPLY_DEADLINE_MS = 30_000;
+
+export const queueShape = {
+  // Checked by `bullOptions`, whose message does not show the value: it may hold a password.
+  connection: z.unknown().optional(),
+  name: z
+    .string()
+    .regex(/^[^:]+$/, "must not be empty or contain a colon")
+    .default("rollouts"),
+  prefix: z.string().min(1).default("bull"),
+  signal: signalSchema,
+};
+
+export function bullOptions(o: { connection?: unknown; prefix: string }): {
+  connection: BullMq.ConnectionOptions;
+  prefix: string;
+} {
+  const { connection, prefix } = o;
+  if (typeof connection === "object" && connection !== null) return { prefix, connection };
+  if (
+    typeof connection === "string" &&
+    /^rediss?:\/\//.test(connection) &&
+    URL.canParse(connection)
+  ) {
+    return { prefix, connection: { url: connection } };
+  }
+  const why = "expected a redis:// or rediss:// URL, or BullMQ's connection options";
+  throw new AgentEnvError("invalid_argument", `Invalid "connection": ${why}`);
+}
+
+export async function loadBullMq(): Promise<typeof BullMq> {
+  try {
+    return await import("bullmq");
+  } catch (cause) {
+    const message = `Cannot load BullMQ: ${messageOf(cause)}. Run "npm install bullmq ioredis".`;
+    throw new AgentEnvError("host_unsupported", message, { cause });
+  }
+}
+
+/** `doing` completes "Cannot …". */
+export function redisError(cause: unknown, doing: string): AgentEnvError {
+  if (cause instanceof AgentEnvError) return cause;
+  // A name with several addresses fails with one error for each, and no message of its own.
+  const why = messageOf(cause instanceof AggregateError ? cause.errors[0] : cause);
+  const code = /^(NOAUTH|WRONGPASS|NOPERM)/.test(why) ? "permission_denied" : "unavailable";
+  return new AgentEnvError(code, `Cannot ${doing}: ${why}`, { cause });
+}
+
+/** The client holds commands back for as long as Redis is away, so every one needs a deadline. */
+export async function ask<T>(doing: string, reply: Promise<T>, signal?: AbortSignal): Promise<T> {
+  const late = (): AgentEnvError => redisError("Redis does not answer", doing);
+  try {
+    return await abortable(withDeadline(reply, REPLY_DEADLINE_MS, late), signal);
+  } catch (cause) {
+    throw redisError(cause, doing);
+  }
+}
+
+/** A queue, a worker or a stream of events. */
+interface Client {
+  on(event: "error", listener: (error: Error) => void): unknown;
+  waitUntilReady(): Promise<unknown>;
+}
+
+/** The first attempt to connect decides. Later on, the client reconnects by itself. */
+export async function connected(client: Client, signal?: AbortSignal): Promise<void> {
+  const ready = deferred<unknown>();
+  client.on("error", ready.reject);
+  client.waitUntilReady().then(ready.resolve, ready.reject);
+  await ask("connect to Redis", ready.promise, signal);
+}
+
+const CLOSE_DEADLINE_MS = 2000;
+
+/** Says goodbye if Redis is there to hear it, and hangs up either way. */
+export async function hangUp(
+  close: Promise<void>,
+  client: { disconnect(): Promise<void> },
+): Promise<void> {
+  const late = (): AgentEnvError => redisError("Redis does not answer", "close");
+  await withDeadline(close, CLOSE_DEADLINE_MS, late).catch(() => {
+    client.disconnect().catch(ignore);
+  });
+}

@@ -1,0 +1,110 @@
+/** One attempt at a group, on this host. */
+import { outcomeOf } from "../api/outcome.js";
+import { abortable, throwIfAborted } from "../common/abort.js";
+import { Cleanup } from "../common/cleanup.js";
+import { hasCode, toAgentEnvError } from "../common/errors.js";
+import { Sandbox, unwrap, type Runtime, type Snapshot } from "../index.js";
+import { asJson, errorRecord, MOST_RESULT_BYTES, type Group, type Outcome } from "./records.js";
+import type { Room } from "./room.js";
+
+/** What a worker's callbacks are told. */
+export interface RolloutTask<Input> {
+  /** The id that `add` gave. */
+  groupId: string;
+  input: Input;
+  /** 1 the first time, and more after host faults and workers' deaths. */
+  attempt: number;
+  /** Fires when this worker gives the group up. Nothing that is returned then counts. */
+  signal: AbortSignal;
+}
+
+/** One rollout of a group. */
+export interface Rollout<Input> extends RolloutTask<Input> {
+  index: number;
+}
+
+export interface Callbacks {
+  prepare?: (sandbox: Sandbox, task: RolloutTask<unknown>) => unknown;
+  rollout: (sandbox: Sandbox, rollout: Rollout<unknown>) => unknown;
+}
+
+export interface Attempt extends Callbacks {
+  runtime: Runtime;
+  room: Room;
+  group: Group;
+  task: RolloutTask<unknown>;
+  /** The indexes to run. */
+  pending: number[];
+  /** How many run at once. That much of the room is taken, and each lane gives its part back. */
+  lanes: number;
+  /** Called once the host has shown that it has space for the group. */
+  onStarted(this: void): void;
+}
+
+/** A callback may score its sandbox's loss as a failure, which would teach the model a lie. */
+async function callOn(
+  sandbox: Sandbox,
+  a: Attempt,
+  call: () => unknown,
+  whom: string,
+): Promise<unknown> {
+  const outcome = await abortable(outcomeOf(call, whom), a.task.signal);
+  if (sandbox.error?.fault === "host") throw sandbox.error;
+  return unwrap(outcome);
+}
+
+/** Only a group's first sandbox is refused for capacity, so that another host can take the group. */
+async function start(a: Attempt, from: Snapshot | string, { first = false }): Promise<Sandbox> {
+  const options = { ...a.group.start, runtime: a.runtime, signal: a.task.signal };
+  const sandbox = await Sandbox.create(from, options);
+  if (first || sandbox.isOk() || !hasCode(sandbox.error, "capacity")) return unwrap(sandbox);
+  using _ = a.room.starve();
+  return await unwrap(Sandbox.create(from, { ...options, waitForCapacity: true }));
+}
+
+/** Prepares the source and captures it. It is killed then, so it takes no rollout's place. */
+async function branchPoint(a: Attempt, source: Sandbox): Promise<Snapshot> {
+  await using _ = source;
+  await callOn(source, a, () => a.prepare?.(source, a.task), "the group");
+  return await unwrap(source.snapshot({ wait: "usable", signal: a.task.signal }));
+}
+
+async function runOne(a: Attempt, index: number, starting: Promise<Sandbox>): Promise<Outcome> {
+  try {
+    await using sandbox = await starting;
+    const call = (): unknown => a.rollout(sandbox, { ...a.task, index });
+    const value = await callOn(sandbox, a, call, `rollout ${index}`);
+    const mostBytes = Math.floor(MOST_RESULT_BYTES / a.group.count);
+    return { value: asJson(value, mostBytes, `the result of rollout ${index}`) };
+  } catch (error) {
+    return { error: errorRecord(toAgentEnvError(error)) };
+  }
+}
+
+/** Gives an outcome for each pending index, or throws if the group as a whole cannot run. */
+export async function runGroup(a: Attempt): Promise<Map<number, Outcome>> {
+  await using held = new Cleanup();
+  let lanesLeft = a.lanes;
+  held.defer(() => a.room.giveBack(lanesLeft));
+
+  const first = await start(a, a.group.from, { first: true });
+  a.onStarted();
+  const from = a.prepare ? held.use(await branchPoint(a, first)) : a.group.from;
+  const ready = a.prepare ? [] : [first];
+
+  const outcomes = new Map<number, Outcome>();
+  const indexes = a.pending.values();
+  const lane = async (): Promise<void> => {
+    for (const index of indexes) {
+      const sandbox = ready.pop();
+      const starting = sandbox ? Promise.resolve(sandbox) : start(a, from, {});
+      outcomes.set(index, await runOne(a, index, starting));
+      if (a.task.signal.aborted) break;
+    }
+    lanesLeft--;
+    a.room.giveBack(1);
+  };
+  await Promise.all(Array.from({ length: a.lanes }, lane));
+  throwIfAborted(a.task.signal);
+  return outcomes;
+}

@@ -1,0 +1,64 @@
+import type { Job } from "bullmq";
+import { AgentEnvError } from "../common/errors.js";
+import { ask, redisError } from "./connection.js";
+import { errorRecord, FORMAT, type Group, type Outcome, type Report } from "./records.js";
+
+const RENEWALS_PER_LEASE = 4;
+
+/**
+ * A job that this worker holds. Redis accepts its end only with the token of the current lock, so
+ * a group has one set of results however many workers believe that it is theirs.
+ */
+export class Lease implements Disposable {
+  readonly job: Job;
+  readonly #token: string;
+  readonly #renewing: NodeJS.Timeout;
+  readonly #lost = new AbortController();
+
+  constructor(job: Job, token: string, leaseMs: number, warn: (warning: AgentEnvError) => void) {
+    this.job = job;
+    this.#token = token;
+    const renew = async (): Promise<void> => {
+      if (await job.extendLock(token, leaseMs)) return;
+      this.#lost.abort(new AgentEnvError("interrupted", `The lease on ${job.id} ran out`));
+    };
+    this.#renewing = setInterval(() => {
+      renew().catch((cause: unknown) => warn(redisError(cause, "renew a lease")));
+    }, leaseMs / RENEWALS_PER_LEASE);
+  }
+
+  /** Fires when another worker may have the job. */
+  get lost(): AbortSignal {
+    return this.#lost.signal;
+  }
+
+  get isLastAttempt(): boolean {
+    return this.job.attemptsMade + 1 >= (this.job.opts.attempts ?? 1);
+  }
+
+  async complete(outcomes: Outcome[]): Promise<void> {
+    const report: Report = { format: FORMAT, outcomes };
+    await ask("return the results", this.job.moveToCompleted(report, this.#token, false));
+  }
+
+  /** With `retry`, BullMQ runs the group again while it has attempts left. */
+  async fail(error: AgentEnvError, { retry }: { retry: boolean }): Promise<void> {
+    const reason = new Error(JSON.stringify(errorRecord(error)));
+    if (!retry) reason.name = "UnrecoverableError";
+    await ask("report a failure", this.job.moveToFailed(reason, this.#token, false));
+  }
+
+  /** Spares the next attempt the rollouts that are settled. */
+  async remember(group: Group): Promise<void> {
+    await ask("save a group's progress", this.job.updateData(group));
+  }
+
+  /** Back to the head of the queue, at the cost of no attempt. */
+  async giveBack(): Promise<void> {
+    await ask("give a group back", this.job.moveToWait(this.#token));
+  }
+
+  [Symbol.dispose](): void {
+    clearInterval(this.#renewing);
+  }
+}

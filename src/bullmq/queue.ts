@@ -1,0 +1,182 @@
+import { randomUUID } from "node:crypto";
+import type { Queue, QueueEvents } from "bullmq";
+import { err, ok, type Result } from "neverthrow";
+import { z } from "zod";
+import { startShape } from "../api/start-options.js";
+import { attempt } from "../api/result.js";
+import { abortable } from "../common/abort.js";
+import { deferred, startTimer } from "../common/async.js";
+import { Cleanup, dispose } from "../common/cleanup.js";
+import { Failure } from "../common/failure.js";
+import { durationSchema, parseArgument, parseOptions, signalSchema } from "../common/validate.js";
+import { AgentEnvError, Snapshot, Template, unwrap } from "../index.js";
+import type { Abortable, R, StartOptions } from "../index.js";
+import { ask, bullOptions, connected, hangUp, loadBullMq, queueShape } from "./connection.js";
+import type { QueueOptions } from "./connection.js";
+import * as records from "./records.js";
+
+/** A group of rollouts. Each gets a sandbox with these start options. */
+export interface GroupOptions<Input> extends Omit<StartOptions, "waitForCapacity">, Abortable {
+  /** A handle is pushed to the store first. A name or id must be there already. */
+  from: Template | Snapshot | string;
+  /** How many rollouts: 1 unless given. */
+  count?: number;
+  /** For the worker's callbacks. It travels as JSON. */
+  input?: Input;
+  /** Adding an id that the queue still has does nothing, so a trainer can start again safely. */
+  id?: string;
+  /** How often host faults may make the group run: 5 unless given. */
+  attempts?: number;
+  /** How long Redis keeps the results: a day unless given. */
+  keepMs?: number;
+}
+
+/** One for each rollout of a group, in order. */
+export type RolloutResults<Output> = Result<Output, AgentEnvError>[];
+
+const DAY_MS = 24 * 3600 * 1000;
+const FIRST_RETRY_MS = 1000;
+/** Redis keeps only so many events, so a waiter that was cut off may never get its own. */
+const LOOK_AGAIN_MS = 10_000;
+
+const idSchema = z.string().regex(/^[^:]{1,256}$/, "must be 1 to 256 characters, without a colon");
+
+const groupOptionsSchema = z.strictObject({
+  ...startShape,
+  waitForCapacity: z.never("is for the worker to decide").optional(),
+  from: z.custom<Template | Snapshot | string>(
+    (from) => from instanceof Template || from instanceof Snapshot || typeof from === "string",
+    "expected a Template, a Snapshot, or the name or id of one",
+  ),
+  count: z.number().int().min(1).max(records.MOST_ROLLOUTS).default(1),
+  input: z.unknown().optional(),
+  id: idSchema.optional(),
+  attempts: z.number().int().min(1).max(20).default(5),
+  keepMs: durationSchema.default(DAY_MS),
+});
+
+async function shared(from: Template | Snapshot | string, signal?: AbortSignal): Promise<string> {
+  if (typeof from === "string") return from;
+  await unwrap((from instanceof Template ? from.snapshot : from).push({ signal }));
+  return from.id;
+}
+
+/** The trainer's end: it adds groups of rollouts and collects their results. */
+export class RolloutQueue<Input = unknown, Output = unknown> implements AsyncDisposable {
+  readonly #queue: Queue;
+  readonly #clients: Cleanup;
+  readonly #closed = new Failure();
+  readonly #waiters = new Map<string, Set<() => void>>();
+
+  private constructor(queue: Queue, events: QueueEvents, clients: Cleanup) {
+    this.#queue = queue;
+    this.#clients = clients;
+    const wake = ({ jobId }: { jobId: string }): void =>
+      this.#waiters.get(jobId)?.forEach((waiter) => waiter());
+    events.on("completed", wake).on("failed", wake).on("removed", wake);
+  }
+
+  static open<Input = unknown, Output = unknown>(
+    options: QueueOptions,
+  ): R<RolloutQueue<Input, Output>> {
+    return attempt(async () => {
+      const o = parseOptions(z.strictObject(queueShape), options, "RolloutQueue.open");
+      const { Queue, QueueEvents } = await loadBullMq();
+      await using clients = new Cleanup();
+      const queue = new Queue(o.name, bullOptions(o));
+      clients.defer(() => hangUp(queue.close(), queue));
+      await connected(queue, o.signal);
+      const events = new QueueEvents(o.name, bullOptions(o));
+      clients.defer(() => hangUp(events.close(), events));
+      await connected(events, o.signal);
+      return new RolloutQueue<Input, Output>(queue, events, clients.move());
+    });
+  }
+
+  /** Queues a group, and gives its id. */
+  add(group: GroupOptions<Input>): R<string> {
+    return attempt(async () => {
+      const o = parseOptions(groupOptionsSchema, group, "add");
+      const { from, count, input, id = randomUUID(), attempts, keepMs, signal, ...start } = o;
+      this.#closed.throwIfRaised();
+      const data: records.Group = {
+        format: records.FORMAT,
+        input: records.asJson(input, records.MOST_INPUT_BYTES, "the group's input"),
+        from: await shared(from, signal),
+        count,
+        start,
+        settled: {},
+      };
+      const keep = { age: Math.ceil(keepMs / 1000) };
+      const adding = this.#queue.add("group", data, {
+        jobId: records.jobIdOf(id),
+        attempts,
+        backoff: { type: "exponential", delay: FIRST_RETRY_MS },
+        removeOnComplete: keep,
+        removeOnFail: keep,
+      });
+      await this.#closed.race(ask("queue the group", adding, signal));
+      return id;
+    });
+  }
+
+  /**
+   * Waits for a group, also one that another process added. It is an Err only if no rollout could
+   * start, as when the snapshot is missing. An abort ends the wait, and not the group.
+   */
+  results(id: string, options?: Abortable): R<RolloutResults<Output>> {
+    return attempt(async () => {
+      const jobId = records.jobIdOf(parseArgument(idSchema, id, "the group's id"));
+      const { signal } = parseOptions(z.strictObject({ signal: signalSchema }), options, "results");
+      for (;;) {
+        this.#closed.throwIfRaised();
+        const changed = deferred();
+        using _waiter = this.#watch(jobId, changed.resolve);
+        const results = await this.#closed.race(
+          ask("read the results", this.#finished(id), signal),
+        );
+        if (results) return results;
+        using _timer = startTimer(LOOK_AGAIN_MS, changed.resolve);
+        await this.#closed.race(abortable(changed.promise, signal));
+      }
+    });
+  }
+
+  /** Adds a group and waits for it. */
+  run(group: GroupOptions<Input>): R<RolloutResults<Output>> {
+    return this.add(group).andThen((id) => this.results(id, { signal: group.signal }));
+  }
+
+  /** Pending calls end with `interrupted`. The groups stay queued. */
+  close(): R<void> {
+    return attempt(() => this[Symbol.asyncDispose]());
+  }
+
+  [Symbol.asyncDispose](): Promise<void> {
+    this.#closed.raise(new AgentEnvError("interrupted", "The queue was closed"));
+    return dispose(this.#clients);
+  }
+
+  #watch(jobId: string, wake: () => void): Disposable {
+    const waiters = this.#waiters.get(jobId) ?? new Set();
+    this.#waiters.set(jobId, waiters.add(wake));
+    return {
+      [Symbol.dispose]: () => {
+        if (waiters.delete(wake) && waiters.size === 0) this.#waiters.delete(jobId);
+      },
+    };
+  }
+
+  async #finished(id: string): Promise<RolloutResults<Output> | null> {
+    const state = await this.#queue.getJobState(records.jobIdOf(id));
+    if (!["completed", "failed", "unknown"].includes(state)) return null;
+    const job = await this.#queue.getJob(records.jobIdOf(id));
+    if (!job) throw new AgentEnvError("not_found", `There is no group ${JSON.stringify(id)}`);
+    if (state === "failed") throw records.reviveFailure(job.failedReason ?? "no reason was given");
+    if (state === "unknown") return null;
+    const report = records.parseRecord(records.reportSchema, job.returnvalue, "the results");
+    return report.outcomes.map((outcome) =>
+      "error" in outcome ? err(records.reviveError(outcome.error)) : ok(outcome.value as Output),
+    );
+  }
+}

@@ -1,0 +1,153 @@
+import { Argument, type Command } from "commander";
+import { hasCode } from "../../common/errors.js";
+import { AgentEnvError, Sandbox, Snapshot, Template, unwrap } from "../../index.js";
+import { EXIT } from "../exit-codes.js";
+import { listing, sandboxItem, snapshotItem, type Item } from "../items.js";
+import { explainBusy, isSandboxReference, sandboxId, TAKE_OVER_HELP } from "../resting.js";
+import { inSession, type Session } from "../session.js";
+import { bytesText, table } from "../table.js";
+import { milliseconds, pair } from "../values.js";
+import { pauseSandbox } from "./lifecycle.js";
+
+type Labels = Record<string, string>;
+
+async function list(session: Session, kind?: string, metadata?: Labels): Promise<void> {
+  if (metadata && kind && kind !== "sandboxes") {
+    throw new AgentEnvError("invalid_argument", `Only sandboxes have labels, and ${kind} do not`);
+  }
+  const here = await session.here();
+  const wants = (each: string): boolean => (kind ?? (metadata ? "sandboxes" : each)) === each;
+  const saved = [
+    ...(wants("templates") ? await unwrap(Template.list(here)) : []),
+    ...(wants("snapshots") ? await unwrap(Snapshot.list(here)) : []),
+  ];
+  const sandboxes = wants("sandboxes") ? await unwrap(Sandbox.list({ ...here, metadata })) : [];
+  session.print(listing([...saved.map(snapshotItem), ...sandboxes.map(sandboxItem)]));
+}
+
+async function findSaved(session: Session, reference: string): Promise<Template | Snapshot> {
+  const here = await session.here();
+  const template = await Template.get(reference, here);
+  return template.isOk() ? template.value : unwrap(Snapshot.get(reference, here));
+}
+
+interface RemoveFlags {
+  force?: boolean;
+  takeOver?: boolean;
+}
+
+async function removeOne(session: Session, reference: string, flags: RemoveFlags): Promise<Item> {
+  if (isSandboxReference(reference)) {
+    const id = await sandboxId(session, reference);
+    await unwrap(Sandbox.kill(id, { ...(await session.here()), force: flags.takeOver })).catch(
+      explainBusy(id),
+    );
+    return { kind: "sandbox", id };
+  }
+  const saved = await findSaved(session, reference);
+  await unwrap(saved.delete());
+  const { kind, id, name } = snapshotItem(saved);
+  return { kind, id, name };
+}
+
+/** Like `rm`, it goes on after a failure. */
+async function remove(session: Session, references: string[], flags: RemoveFlags): Promise<number> {
+  await session.runtime();
+  const removed: Item[] = [];
+  let code = 0;
+  for (const reference of references) {
+    try {
+      removed.push(await removeOne(session, reference, flags));
+    } catch (error) {
+      if (hasCode(error, "aborted")) throw error;
+      if (flags.force && hasCode(error, "not_found")) continue;
+      session.complain(error);
+      code = EXIT.failed;
+    }
+  }
+  const printed = listing(removed);
+  session.print(removed.length > 0 ? printed : { ...printed, text: "" });
+  return code;
+}
+
+async function push(session: Session, reference: string, image?: string): Promise<void> {
+  if (isSandboxReference(reference)) {
+    if (!image) return session.print(listing(await pauseSandbox(session, reference, true)));
+    const message = `--image takes a snapshot. Take one with "agentenv snapshot ${reference}".`;
+    throw new AgentEnvError("invalid_argument", message);
+  }
+  const saved = await findSaved(session, reference);
+  const snapshot = saved instanceof Template ? saved.snapshot : saved;
+  const watching = { signal: session.signal, onProgress: session.onProgress };
+  if (!image) {
+    await unwrap(snapshot.push(watching));
+    return session.print(listing(snapshotItem(saved)));
+  }
+  const pushed = await unwrap(snapshot.exportImage(image, watching));
+  session.print({ json: { ...snapshotItem(saved), image: pushed }, text: `${pushed}\n` });
+}
+
+interface GcFlags {
+  dryRun?: boolean;
+  cache?: boolean;
+  remote?: boolean;
+  abandonedAfter?: number;
+}
+
+async function collect(session: Session, flags: GcFlags): Promise<void> {
+  const { runtime, signal } = await session.here();
+  const { dryRun, cache, remote: store, abandonedAfter: abandonedAfterMs } = flags;
+  const report = await unwrap(runtime.gc({ dryRun, cache, store, abandonedAfterMs, signal }));
+  const rows = Object.entries({ home: report.home, store: report.store }).flatMap(
+    ([where, freed]) => (freed ? [[where, `${freed.layers}`, bytesText(freed.bytes)]] : []),
+  );
+  const text = table([["WHERE", "LAYERS", dryRun ? "WOULD FREE" : "FREED"], ...rows]);
+  session.print({ json: report, text });
+}
+
+export function addInventoryCommands(program: Command): void {
+  program
+    .command("ls")
+    .description("list templates, snapshots and sandboxes")
+    .addArgument(
+      new Argument("[kind]", "only these").choices(["templates", "snapshots", "sandboxes"]),
+    )
+    .option("-l, --label <name=value>", "only the sandboxes with this label", pair)
+    .action((kind: string | undefined, flags: { label?: Labels }, command: Command) =>
+      inSession(command, (session) => list(session, kind, flags.label)),
+    );
+
+  program
+    .command("rm")
+    .description("kill sandboxes, and delete snapshots and templates")
+    .argument("<things...>", "names or ids")
+    .option("-f, --force", "say nothing about those that do not exist")
+    .option("--take-over", TAKE_OVER_HELP)
+    .action((references: string[], flags: RemoveFlags, command: Command) =>
+      inSession(command, (session) => remove(session, references, flags)),
+    );
+
+  program
+    .command("push")
+    .description("put a snapshot, a template or a paused sandbox in the store")
+    .argument("<thing>", "its name or id")
+    .option("--image <reference>", "publish its disk as an OverlayBD image there instead")
+    .action((reference: string, flags: { image?: string }, command: Command) =>
+      inSession(command, (session) => push(session, reference, flags.image)),
+    );
+
+  program
+    .command("gc")
+    .description("free what nothing refers to")
+    .option("--dry-run", "only say what would be freed")
+    .option("--cache", "also empty the cache of the store's and registries' blocks")
+    .option("--remote", "in the store too")
+    .option(
+      "--abandoned-after <duration>",
+      "with --remote: when a silent home counts as lost",
+      milliseconds,
+    )
+    .action((flags: GcFlags, command: Command) =>
+      inSession(command, (session) => collect(session, flags)),
+    );
+}

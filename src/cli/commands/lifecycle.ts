@@ -1,0 +1,152 @@
+import type { Command } from "commander";
+import { onAbort } from "../../common/abort.js";
+import { allSettled, deferred } from "../../common/async.js";
+import { Sandbox, Snapshot, unwrap } from "../../index.js";
+import {
+  addCreateFlags,
+  addStartFlags,
+  startOf,
+  type CreateFlags,
+  type StartFlags,
+} from "../flags.js";
+import { askToPause } from "../holder.js";
+import { listing, sandboxItem, snapshotItem, type Item } from "../items.js";
+import { createSandbox, ORIGIN_HELP } from "../origin.js";
+import { SANDBOX_HELP, sandboxId, TAKE_OVER_HELP, visiting } from "../resting.js";
+import { inSession, type Session } from "../session.js";
+import { table } from "../table.js";
+import { repeated, wholeNumber } from "../values.js";
+
+async function create(session: Session, from: string, flags: CreateFlags): Promise<void> {
+  const sandbox = await createSandbox(session, from, flags);
+  await unwrap(sandbox.pause({ signal: session.signal }));
+  session.print(listing(sandboxItem(sandbox)));
+}
+
+interface ForkFlags extends StartFlags {
+  count: number;
+  onFork?: string;
+}
+
+async function fork(session: Session, id: string, flags: ForkFlags): Promise<void> {
+  const options = { ...startOf(flags), count: flags.count, onFork: flags.onFork };
+  await visiting(session, id, async (source, signal) => {
+    await using forked = await unwrap(source.fork({ ...options, signal }));
+    try {
+      await allSettled(forked.children.map((child) => unwrap(child.pause({ signal }))));
+    } catch (error) {
+      await forked.kill();
+      throw error;
+    }
+    session.print(listing(forked.children.map(sandboxItem)));
+  });
+}
+
+async function snapshot(session: Session, id: string, given?: string): Promise<void> {
+  const taken = await visiting(session, id, (sandbox, signal) => {
+    // Only a snapshot with a name outlives this process.
+    const name = given ?? `snapshot-${new Date().toISOString().replace(/[-:.Z]/g, "")}`;
+    return unwrap(sandbox.snapshot({ name, signal }));
+  });
+  session.print(listing(snapshotItem(taken)));
+}
+
+async function rollback(session: Session, id: string, name: string): Promise<void> {
+  const to = await unwrap(Snapshot.get(name, await session.here()));
+  const sandbox = await visiting(session, id, async (awake, signal) => {
+    await unwrap(awake.rollback(to, { signal }));
+    return awake;
+  });
+  session.print(listing(sandboxItem(sandbox)));
+}
+
+/** Ends the command that holds a sandbox, if one does. */
+export async function pauseSandbox(
+  session: Session,
+  reference: string,
+  push = false,
+): Promise<Item> {
+  const id = await sandboxId(session, reference);
+  const here = await session.here();
+  await askToPause(here.runtime.home, id, here.signal);
+  const paused = await unwrap(Sandbox.list({ ...here, state: "paused" }));
+  const known = paused.find((sandbox) => sandbox.id === id);
+  if (known && !push) return sandboxItem(known);
+  return sandboxItem(await visiting(session, id, (awake) => Promise.resolve(awake), { push }));
+}
+
+interface ResumeFlags {
+  expose?: number[];
+  takeOver?: boolean;
+}
+
+async function resume(session: Session, reference: string, flags: ResumeFlags): Promise<void> {
+  const { expose: ports = [], takeOver } = flags;
+  const stay = async (sandbox: Sandbox, signal: AbortSignal): Promise<void> => {
+    const exposed = await allSettled(ports.map((port) => unwrap(sandbox.expose(port))));
+    const urls = ports.map((port, index) => [`${port}`, exposed[index]?.url ?? ""] as const);
+    const { text, ids } = listing(sandboxItem(sandbox));
+    session.print({
+      json: { ...sandboxItem(sandbox), ports: Object.fromEntries(urls) },
+      text: urls.length > 0 ? `${text}\n${table([["PORT", "URL"], ...urls])}` : text,
+      ids,
+    });
+    session.note(`It runs until Ctrl-C or "agentenv pause ${sandbox.id}".`);
+    const over = deferred();
+    using _ = onAbort(signal, () => over.resolve());
+    if (sandbox.once("exit", () => over.resolve()).state === "running") await over.promise;
+    await Promise.all(exposed.map((each) => each[Symbol.asyncDispose]()));
+  };
+  await visiting(session, reference, stay, { takeOver });
+}
+
+export function addLifecycleCommands(program: Command): void {
+  const onSandbox = (name: string, description: string): Command =>
+    program.command(name).description(description).argument("<sandbox>", SANDBOX_HELP);
+
+  addCreateFlags(program.command("create"))
+    .description("make a sandbox, and leave it paused")
+    .argument("[from]", ORIGIN_HELP, "base")
+    .action((from: string, flags: CreateFlags, command: Command) =>
+      inSession(command, (session) => create(session, from, flags)),
+    );
+
+  addStartFlags(onSandbox("fork", "copy a sandbox, with its processes"))
+    .option("-c, --count <count>", "how many children", wholeNumber(1), 1)
+    .option("--on-fork <line>", "a command to run in each child")
+    .action((id: string, flags: ForkFlags, command: Command) =>
+      inSession(command, (session) => fork(session, id, flags)),
+    );
+
+  onSandbox("snapshot", "save a sandbox's state under a name")
+    .argument("[name]", "default: made from the time")
+    .option("--name <name>", "the same as that argument")
+    .action((id: string, name: string | undefined, flags: { name?: string }, command: Command) =>
+      inSession(command, (session) => snapshot(session, id, name ?? flags.name)),
+    );
+
+  onSandbox("rollback", "take a sandbox back to a snapshot")
+    .argument("<snapshot>", "its name or id")
+    .action((id: string, name: string, _flags: unknown, command: Command) =>
+      inSession(command, (session) => rollback(session, id, name)),
+    );
+
+  onSandbox("resume", "let a sandbox run, until Ctrl-C or pause")
+    .option(
+      "-p, --expose <port>",
+      "serve a guest port on 127.0.0.1",
+      repeated(wholeNumber(1, 65_535)),
+    )
+    .option("--take-over", TAKE_OVER_HELP)
+    .action((id: string, flags: ResumeFlags, command: Command) =>
+      inSession(command, (session) => resume(session, id, flags)),
+    );
+
+  onSandbox("pause", "pause a sandbox that another agentenv command is running")
+    .option("--push", "also put it in the store, so that another host can resume it")
+    .action((id: string, flags: { push?: boolean }, command: Command) =>
+      inSession(command, async (session) => {
+        session.print(listing(await pauseSandbox(session, id, flags.push)));
+      }),
+    );
+}

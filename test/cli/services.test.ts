@@ -1,0 +1,95 @@
+/** The commands that reach beyond the home: images, the store, the host and the E2B server. */
+import { mkdir, writeFile } from "node:fs/promises";
+import { join } from "node:path";
+import { Sandbox as E2bSandbox } from "e2b";
+import { expect, onTestFinished, test } from "vitest";
+import { busyboxLayer } from "../build/support/images.js";
+import { Layout } from "../build/support/layout.js";
+import { useCli } from "./use-cli.js";
+
+const cli = useCli();
+const SMALL = ["--memory", "256M", "--disk", "256"];
+
+test("pull, build, and a step that fails", async () => {
+  const layout = new Layout(join(cli.folder, "image"));
+  layout.tag("v1", layout.manifest([layout.layer(busyboxLayer())]));
+  const image = `oci:${layout.path}:v1`;
+  const pulled = await cli.run("pull", image, "--name", "pulled", ...SMALL);
+  expect(JSON.parse(pulled.stdout)).toMatchObject({
+    kind: "template",
+    name: "pulled",
+    memoryMiB: 256,
+  });
+  expect(pulled.stderr).toMatch(/^convert [0-9a-f]{12}$/m);
+
+  const context = join(cli.folder, "context");
+  await mkdir(context);
+  await writeFile(join(context, "note"), "copied\n");
+  const steps = ["ARG WORD", "COPY note /", 'RUN echo "$WORD" | tee -a /note && test "$WORD"'];
+  await writeFile(join(context, "Dockerfile"), [`FROM ${image}`, ...steps].join("\n"));
+  const build = ["build", context, "--no-network", ...SMALL];
+  const built = await cli.run(...build, "--build-arg", "WORD=built", "--name", "built");
+  expect(built).toMatchObject({ code: 0, stderr: expect.stringMatching(/RUN echo.*\nbuilt\n/) });
+  const mount = ["--mount", `${context}:/host`];
+  expect(await cli.text("run", ...mount, "built", "cat", "/note", "/host/note")).toBe(
+    "copied\nbuilt\ncopied\n",
+  );
+
+  const failed = await cli.run(...build, "--quiet");
+  expect(failed).toMatchObject({
+    code: 1,
+    stdout: "",
+    stderr: expect.stringMatching(/^agentenv: .*4/),
+  });
+});
+
+test("what is pushed runs on another home, and gc frees it once it is removed", async () => {
+  const store = ["--store", join(cli.folder, "store")];
+  const other = [...store, "--home", join(cli.folder, "other")];
+  await mkdir(store[1]!);
+  const id = await cli.create("--env", "WORD=pushed");
+  const refused = await cli.run("push", id);
+  expect(refused).toMatchObject({ code: 1, stderr: expect.stringContaining("store") });
+
+  await cli.text("snapshot", id, "shared");
+  expect(await cli.json(...store, "push", "shared")).toMatchObject({ name: "shared" });
+  expect(await cli.json(...store, "pause", "--push", id)).toMatchObject({ id, state: "paused" });
+  expect(await cli.text(...other, "run", "shared", "echo $WORD")).toBe("pushed\n");
+  expect(await cli.text(...other, "exec", id, "echo $AGENTENV_SANDBOX_ID")).toBe(`${id}\n`);
+
+  await cli.text(...other, "rm", id, "shared");
+  expect(await cli.json(...other, "gc", "--remote", "--dry-run")).toMatchObject({
+    dryRun: true,
+    store: {},
+  });
+  expect(await cli.text(...other, "gc", "-o", "table")).toMatch(
+    /^WHERE +LAYERS +FREED\nhome +\d+ /,
+  );
+});
+
+test("doctor gives each check, and what would run", async () => {
+  const report = await cli.text("doctor", "-o", "table");
+  expect(report).toMatch(/^fuse +ok .*\n\nSandboxes run on \w+ \(\w+\)/ms);
+  const broken = await cli.run("doctor", "--home", "/dev/null/home");
+  expect([broken.code, JSON.parse(broken.stdout).ok]).toEqual([1, false]);
+});
+
+test("e2b serves the real SDK until it is stopped", async () => {
+  const server = cli.start("e2b", "--port", "0", "--offline", "--template", `base=${cli.template}`);
+  onTestFinished(() => void server.child.kill("SIGKILL"));
+  const env = JSON.parse(await server.printed(/^}/m));
+  const options = {
+    apiUrl: env.E2B_API_URL,
+    sandboxUrl: env.E2B_SANDBOX_URL,
+    apiKey: env.E2B_API_KEY,
+  };
+  expect(new URL(options.apiUrl).hostname).toBe("127.0.0.1");
+  const sandbox = await E2bSandbox.create(options);
+  await sandbox.files.write("/tmp/a", "served");
+  expect(await sandbox.files.read("/tmp/a")).toBe("served");
+
+  const second = await cli.run("e2b", "--port", new URL(options.apiUrl).port);
+  expect(second).toMatchObject({ code: 1, stderr: expect.stringContaining("it is in use") });
+  server.child.kill("SIGINT");
+  expect((await server.ended).code).toBe(0);
+});

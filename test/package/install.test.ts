@@ -1,0 +1,111 @@
+import { mkdtemp, readdir, readFile, rm, symlink, writeFile } from "node:fs/promises";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { afterAll, beforeAll, describe, expect, test } from "vitest";
+import { dependencies, launch, succeed } from "../support/built-package.js";
+import { copyOfCheckout, newProject, npm } from "./install.js";
+
+let folder: string;
+let source: string;
+let env: NodeJS.ProcessEnv;
+
+beforeAll(async () => {
+  folder = await mkdtemp(join(tmpdir(), "agentenv-install-"));
+  source = await copyOfCheckout(join(folder, "source"));
+  env = { AGENTENV_HOME: join(folder, "home") };
+});
+
+afterAll(() => rm(folder, { recursive: true, force: true }));
+
+const tool = (name: string, cwd: string, ...args: string[]) =>
+  succeed(join(dependencies, ".bin", name), args, { cwd });
+const node = (cwd: string, ...args: string[]) => succeed(process.execPath, args, { cwd, env });
+const agentenv = (cwd: string, ...args: string[]) =>
+  launch(join(cwd, "node_modules/.bin/agentenv"), args, { cwd, env }).ended;
+
+describe("from npm pack, under --ignore-scripts", () => {
+  let tarball: string;
+  let project: string;
+
+  beforeAll(async () => {
+    await symlink(dependencies, join(source, "node_modules"));
+    await npm(source, "pack", "--pack-destination", folder);
+    tarball = join(
+      folder,
+      (await readdir(folder)).find((name) => name.endsWith(".tgz"))!,
+    );
+    project = await newProject(join(folder, "a project"));
+    await npm(project, "install", "--ignore-scripts", tarball);
+  });
+
+  test("it holds the library, the native parts and their source, and nothing else", async () => {
+    const paths = (await succeed("tar", ["-tzf", tarball])).trim().split("\n");
+    const expected = [
+      /^dist\/.*\.(js|d\.ts)$/,
+      /^native\/(?!out).*(\.[ch]|\.mk|Makefile)$/,
+      /^native\/out\/(libagentenv\.so|agentenv-launcher|relay|agent)$/,
+      /^(docs\/[\w-]+\.md|README\.md|LICENSE|package\.json)$/,
+    ];
+    const isExpected = (path: string) =>
+      expected.some((it) => it.test(path.replace("package/", "")));
+    expect(paths.filter((path) => !isExpected(path))).toEqual([]);
+  });
+
+  test("publint and attw find nothing", async () => {
+    expect(await tool("publint", source, "run", "--strict", tarball)).toContain("All good");
+    expect(await tool("attw", source, tarball)).toContain("agentenv/bullmq");
+  });
+
+  test("its declarations compile by themselves, for import and for require", async () => {
+    const strictly = [
+      "--noEmit",
+      "--strict",
+      "--module",
+      "nodenext",
+      "--lib",
+      "es2023,esnext.disposable",
+    ];
+    const types = ["--typeRoots", join(dependencies, "@types"), "--types", "node"];
+    expect(await tool("tsc", project, ...strictly, ...types, "types.mts", "types.cts")).toBe("");
+  });
+
+  test.for([
+    ["import.js", "20 21\n"],
+    ["require.cjs", "20 21\n"],
+    ["threads.js", "20 21, 20 21\n"],
+  ] as const)("%s runs the main job, and exits by itself", async ([script, printed]) => {
+    expect(await node(project, script)).toBe(printed);
+  });
+
+  test("without its optional peer, agentenv/bullmq says what to install", async () => {
+    const script = `require("agentenv/bullmq").RolloutQueue.open({ connection: "redis://127.0.0.1:1" })
+      .mapErr((error) => console.log(error.message))`;
+    expect(await node(project, "-e", script)).toContain('Run "npm install bullmq ioredis"');
+  });
+
+  test("a build that does not suit the host is explained, and setup replaces it", async () => {
+    const helper = join(project, "node_modules/agentenv/native/out/libagentenv.so");
+    const shipped = await readFile(helper, "latin1");
+    await writeFile(helper, shipped.replace(/libfuse3\.so\.\d/, "libfuse3.so.0"), "latin1");
+
+    const refused = await agentenv(project, "ls");
+    expect(refused.stderr).toMatch(/libfuse3\.so\.0.*npx agentenv setup/);
+    const { checks } = JSON.parse((await agentenv(project, "doctor")).stdout);
+    expect(checks).toContainEqual(
+      expect.objectContaining({
+        status: "failed",
+        fix: expect.stringContaining("npx agentenv setup"),
+      }),
+    );
+
+    expect(await agentenv(project, "setup", "--no-firecracker")).toMatchObject({ code: 0 });
+    expect(await node(project, "import.js")).toBe("20 21\n");
+  });
+});
+
+test("from a git URL it builds itself, and runs the main job", { timeout: 600_000 }, async () => {
+  const project = await newProject(join(folder, "git"));
+  await npm(project, "install", `git+file://${source}`);
+  expect(await node(project, "import.js")).toBe("20 21\n");
+  expect(JSON.parse((await agentenv(project, "ls")).stdout)).toMatchObject([{ kind: "template" }]);
+});

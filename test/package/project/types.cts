@@ -1,0 +1,3 @@
+import { Template } from "agentenv";
+
+Template.base().map((template): string => template.id);
