@@ -8,6 +8,12 @@ import { labPool } from "./pool.js";
 const NETWORKED = "test/**/*.net.test.ts";
 const SLOW_MS = 900_000;
 
+/** This seed makes all six kinds of move, and three generations, within 13 steps. */
+const SHORT_MODEL = {
+  AGENTENV_TEST_SEEDS: process.env.AGENTENV_TEST_SEEDS ?? "24",
+  AGENTENV_TEST_STEPS: process.env.AGENTENV_TEST_STEPS ?? "13",
+};
+
 const root = fileURLToPath(new URL("../..", import.meta.url));
 let order = 0;
 
@@ -33,7 +39,7 @@ async function standard() {
   const projects = [project("ublk", { include: ["test/volume/ublk*.test.ts"] })];
   for (const { name, env } of PAIRINGS.filter((each) => each.name !== "qemu+fuse")) {
     if (env.AGENTENV_VMM === "qemu" || (await hasFirecracker())) {
-      projects.push(project(name, { include: CONFORMANCE, env }));
+      projects.push(project(name, { include: CONFORMANCE, env: { ...SHORT_MODEL, ...env } }));
     } else console.warn(`Skipping ${name}: set AGENTENV_FIRECRACKER to a Firecracker binary.`);
   }
   return projects;
