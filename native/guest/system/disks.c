@@ -30,8 +30,8 @@ enum { TREE_CLONE = 1, MOVE_FROM_FD = 4 };
 #define EXT4_OPTIONS "discard,noinit_itable,no_prefetch_block_bitmaps"
 
 /* A bind mount that does not follow a link at `to`. */
-static int bind_over(const char *from, const char *to) {
-    int tree = checked(syscall(SYS_open_tree, AT_FDCWD, from, TREE_CLONE | O_CLOEXEC));
+static int bind_over(int dir, const char *from, const char *to) {
+    int tree = checked(syscall(SYS_open_tree, dir, from, TREE_CLONE | O_CLOEXEC));
     if (tree < 0)
         return tree;
     int error = checked(syscall(SYS_move_mount, tree, "", AT_FDCWD, to, MOVE_FROM_FD));
@@ -62,7 +62,7 @@ static void cover_in_etc(const char *name) {
     snprintf(from, sizeof from, AGENT_DIR "/%s", name);
     snprintf(to, sizeof to, "/etc/%s", name);
     mknod(to, S_IFREG | 0644, 0);
-    bind_over(from, to);
+    bind_over(AT_FDCWD, from, to);
 }
 
 static int furnish(struct job *job) {
@@ -74,7 +74,6 @@ static int furnish(struct job *job) {
         {"cgroup2", "/sys/fs/cgroup", NULL},
         {"devtmpfs", "/dev", NULL},
         {"tmpfs", "/dev/shm", "mode=1777"},
-        {"devpts", "/dev/pts", "gid=5,mode=620,ptmxmode=666"},
     };
     for (size_t i = 0; i < COUNT(mounts); i++) {
         int error = make_mount_point(job, mounts[i].path);
@@ -83,6 +82,11 @@ static int furnish(struct job *job) {
         if (mount(mounts[i].type, mounts[i].path, mounts[i].type, MS_NOSUID, mounts[i].options) < 0)
             return -errno;
     }
+    /* A new devpts would be a separate instance, without the terminals that the agent opens. */
+    job_blame(job, "/dev/pts");
+    int error = bind_over(job->system->pts, ".", "/dev/pts");
+    if (error)
+        return error;
     if (mkdir("/tmp", 0755) == 0)
         chmod("/tmp", 01777);
     mkdir("/etc", 0755);

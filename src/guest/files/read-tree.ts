@@ -25,7 +25,7 @@ class Body implements AsyncIterable<Uint8Array> {
   async *[Symbol.asyncIterator](): AsyncGenerator<Uint8Array> {
     for (let done = 0; done < this.#size;) {
       const { offset, data } = (await this.#next()) ?? { offset: this.#size, data: null };
-      for (let zeros; done < offset; done += MiB) {
+      for (let zeros: Buffer | undefined; done < offset; done += MiB) {
         // No I/O paces a hole, however long the guest says that it is.
         await setImmediate();
         throwIfAborted(this.#signal);
