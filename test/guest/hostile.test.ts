@@ -44,7 +44,7 @@ test("a memory hog is killed, and only its own command says so", async () => {
 test("endless output is cut to size, and does not starve other calls", async () => {
   const { sandbox } = shared;
   const endless = sandbox.exec("cat /dev/zero & cat /dev/zero >&2", {
-    timeoutMs: 2000,
+    timeoutMs: 3000,
     maxOutputBytes: 1000,
   });
   expect(await sh(sandbox, "echo heard")).toBe("heard");

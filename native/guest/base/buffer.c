@@ -8,7 +8,7 @@
 uint8_t *buffer_reserve(struct buffer *buffer, size_t size) {
     size_t needed = buffer->size + size;
     if (!buffer->memory || buffer->start + needed > buffer->capacity) {
-        if (buffer->start)
+        if (buffer->memory && buffer->start)
             memmove(buffer->memory, buffer_data(buffer), buffer->size);
         buffer->start = 0;
         /* Twice the need, so that moves to the front stay rare. */

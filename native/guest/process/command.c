@@ -29,7 +29,7 @@ struct command {
 
 static void destroy(struct command *command) {
     struct command **at = &command->all->list;
-    while (*at != command)
+    while (*at && *at != command)
         at = &(*at)->next;
     *at = command->next;
     command->all->unclaimed -= command->unclaimed;

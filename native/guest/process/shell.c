@@ -17,7 +17,7 @@
  * So the shell is sent a signal that nothing uses, whose trap runs after the wait and interrupts.
  */
 #define SETUP "trap '\\command kill -INT $$' 16\nunset HISTFILE MAILCHECK\nset +H\nset +o history\n"
-enum { SIGNAL_STOP_CALL = 16, FIRST_NUDGE_MS = 250, LAST_NUDGE_MS = 2000 };
+enum { SIGNAL_STOP_CALL = 16, FIRST_NUDGE_MS = 250, LAST_NUDGE_MS = 4000 };
 
 struct call {
     struct shell *shell; /* NULL once it has ended. */

@@ -109,7 +109,7 @@ test("returns while a background child holds the pipes, and the child lives on",
 
 test("a time-out kills the whole tree and keeps the output so far", async () => {
   const tree = "echo before; (setsid sleep 771 &); trap '' TERM; sleep 771 | sleep 771";
-  const result = await run(tree, { timeoutMs: 1500 });
+  const result = await run(tree, { timeoutMs: 2500 });
   expect(result).toMatchObject({ timedOut: true, exitCode: 137, stdout: "before\n" });
   expect(await countProcesses(shared.sandbox, "sleep 771")).toBe(0);
   expect(await run("true", { timeoutMs: 2 ** 40 })).toMatchObject({ exitCode: 0, timedOut: false });
