@@ -2,7 +2,7 @@
 import { z } from "zod";
 import { isId } from "../common/ids.js";
 import type { OnProgress } from "../common/progress.js";
-import { envSchema, progressSchema, signalSchema, text, type Env } from "../common/validate.js";
+import { progressSchema, signalSchema, text } from "../common/validate.js";
 
 /** For every call that can take long. */
 export interface Abortable {
@@ -13,14 +13,6 @@ export interface Abortable {
 /** For every call that moves data. */
 export interface Watchable extends Abortable {
   onProgress?: OnProgress;
-}
-
-/** In force before the sandbox runs. */
-export interface StartOptions {
-  /** For its commands, over the image's and those that it inherits. */
-  env?: Env;
-  /** Labels to find it by, in {@link Sandbox.list}. They are not inherited. */
-  metadata?: Readonly<Record<string, string>>;
 }
 
 const MOST_METADATA_BYTES = 64 * 1024;
@@ -35,12 +27,6 @@ export const metadataSchema = z
     (labels) => Buffer.byteLength(JSON.stringify(labels)) <= MOST_METADATA_BYTES,
     `must take at most ${MOST_METADATA_BYTES} bytes`,
   );
-
-export const startShape = {
-  env: envSchema.optional(),
-  metadata: metadataSchema.optional(),
-  signal: signalSchema,
-};
 
 /** A name or an id to look up. */
 export const referenceSchema = text.pipe(z.string().min(1).max(256));

@@ -9,10 +9,12 @@ import type { ExecResult } from "../common/exec-result.js";
 import { parseArgument, parseOptions } from "../common/validate.js";
 import type { State } from "../machine/engine.js";
 import { forkMachine } from "../machine/fork.js";
+import { killById } from "../machine/kill.js";
 import { listSandboxes } from "../machine/list.js";
-import { killById, Machine } from "../machine/machine.js";
+import { Machine } from "../machine/machine.js";
 import type { SandboxMetrics } from "../machine/metrics.js";
 import { takeSnapshot } from "../machine/snapshot.js";
+import { openOrigin } from "../machine/warm-pool.js";
 import { networkPolicySchema, type NetworkPolicy } from "../network/policy.js";
 import { announce } from "./announce.js";
 import { progressTo } from "./building.js";
@@ -70,7 +72,7 @@ export class Sandbox extends EventEmitter<SandboxEvents> implements AsyncDisposa
       const origin = given.parseOrigin(from, "the origin of Sandbox.create");
       const o = parseOptions(given.createSchema, options, "Sandbox.create");
       return inRuntime({ ...o, runtime: o.runtime ?? origin.runtime }, async (runtime, signal) => {
-        await using checkpoint = await runtime.engine.snapshots.open(origin.reference, signal);
+        await using checkpoint = await openOrigin(runtime.engine, origin.reference, signal);
         const request = { ...o, signal, onProgress: progressTo(runtime, undefined) };
         return new Sandbox(runtime, await startWithDrives(runtime.engine, checkpoint, request));
       });

@@ -1,7 +1,7 @@
 import { z } from "zod";
-import { durationSchema, signalSchema } from "../common/validate.js";
+import { durationSchema, envSchema, signalSchema, type Env } from "../common/validate.js";
 import { networkPolicySchema, type NetworkPolicy } from "../network/policy.js";
-import * as basic from "./options.js";
+import { metadataSchema } from "./options.js";
 
 /** For every call that starts sandboxes. */
 export interface Queueable {
@@ -10,7 +10,11 @@ export interface Queueable {
 }
 
 /** In force before the sandbox runs. */
-export interface StartOptions extends basic.StartOptions, Queueable {
+export interface StartOptions extends Queueable {
+  /** For its commands, over the image's and those that it inherits. */
+  env?: Env;
+  /** Labels to find it by, in {@link Sandbox.list}. They are not inherited. */
+  metadata?: Readonly<Record<string, string>>;
   /** Unless given, that of the source or snapshot. A template's is `off`. */
   network?: NetworkPolicy;
   /** How long it may run; time spent paused does not count. It is not inherited. */
@@ -24,7 +28,8 @@ export const onExpireSchema = z.enum(["pause", "kill"]).optional();
 export const queueableShape = { waitForCapacity: z.boolean().optional(), signal: signalSchema };
 
 export const startShape = {
-  ...basic.startShape,
+  env: envSchema.optional(),
+  metadata: metadataSchema.optional(),
   network: networkPolicySchema.optional(),
   ttlMs: durationSchema.optional(),
   onExpire: onExpireSchema,

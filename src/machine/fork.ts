@@ -6,7 +6,8 @@ import type { SnapshotInfo } from "../store/snapshots.js";
 import type { Seat } from "./admission.js";
 import type { CaptureMode } from "./capture.js";
 import type { Branch } from "./epoch.js";
-import { Machine, type Settings } from "./machine.js";
+import { Machine } from "./machine.js";
+import type { Settings } from "./settings.js";
 
 export interface ForkRequest extends Settings {
   count: number;

@@ -1,11 +1,10 @@
-import pLimit from "p-limit";
-import { abortable, throwIfAborted } from "../common/abort.js";
+import { abortable } from "../common/abort.js";
 import { allSettled, ignore } from "../common/async.js";
 import { Cleanup } from "../common/cleanup.js";
 import { AgentEnvError, hasCode } from "../common/errors.js";
 import { Failure } from "../common/failure.js";
 import { newId } from "../common/ids.js";
-import type { CommandDefaults, Guest } from "../guest/guest.js";
+import type { Guest } from "../guest/guest.js";
 import type { NetworkPolicy } from "../network/policy.js";
 import { Checkpoint, type Description } from "../store/checkpoint.js";
 import type { Context, Manifest } from "../store/manifest.js";
@@ -16,29 +15,13 @@ import type { Seat, SeatRequest } from "./admission.js";
 import type { CaptureMode } from "./capture.js";
 import type { Claimed, Engine, State } from "./engine.js";
 import { Epoch, type Branch } from "./epoch.js";
+import { killById } from "./kill.js";
 import type { LifecycleKind } from "./lifecycle.js";
 import { Meter, type SandboxMetrics } from "./metrics.js";
+import { commandDefaults, policyOf, type StartRequest } from "./settings.js";
 import { Ttl } from "./ttl.js";
+import { Turns } from "./turns.js";
 import { Pool } from "./warm-pool.js";
-
-/** What a caller may set for a sandbox that starts from a snapshot. */
-export interface Settings {
-  env?: Record<string, string>;
-  metadata?: Record<string, string>;
-  network?: NetworkPolicy;
-  ttlMs?: number;
-  onExpire?: TtlRecord["onExpire"];
-  waitForCapacity?: boolean;
-}
-
-export interface StartRequest extends Settings {
-  forkIndex?: number;
-  /** Taken over. Without it, one is asked for. */
-  seat?: Seat;
-  /** The guest is loaded at once, but runs only when this resolves. */
-  gate?: Promise<void>;
-  signal?: AbortSignal;
-}
 
 /** While a sandbox has a guest: that guest, and the snapshot that it last came from or made. */
 interface Life {
@@ -47,26 +30,13 @@ interface Life {
   about: Description;
 }
 
-function commandDefaults(
-  { image, env }: Context,
-  { id, forkIndex }: SandboxFacts,
-): CommandDefaults {
-  const index: Record<string, string> =
-    forkIndex === null ? {} : { AGENTENV_FORK_INDEX: `${forkIndex}` };
-  return { ...image, env: { ...image.env, ...env, AGENTENV_SANDBOX_ID: id, ...index } };
-}
-
-function policyOf({ network }: Description): NetworkPolicy {
-  return network?.policy ?? "off";
-}
-
 /** After a pause at the end of a TTL has failed, as on a full disk. */
 const EXPIRE_AGAIN_MS = 10_000;
 
 /** A sandbox's state machine. The calls that change its state run one at a time, in order. */
 export class Machine implements Claimed {
   onState?: (state: State) => void;
-  readonly #inTurn = pLimit(1);
+  readonly #turns = new Turns();
   #state: State = "paused";
   #error: AgentEnvError | null = null;
   #life: Life | null = null;
@@ -172,7 +142,7 @@ export class Machine implements Claimed {
     o: { signal?: AbortSignal; before?(): Promise<void> },
     use: (branch: Branch) => T,
   ): Promise<T> {
-    return this.#turn(o.signal, async () => {
+    return this.#turns.takeUnless(o.signal, async () => {
       await this.#meter.read(this.epoch);
       await o.before?.();
       const life = this.#running();
@@ -192,7 +162,7 @@ export class Machine implements Claimed {
   }
 
   #rollback(snapshotId: string, signal?: AbortSignal): Promise<void> {
-    return this.#turn(signal, async () => {
+    return this.#turns.takeUnless(signal, async () => {
       if (this.#state === "killed") throw this.#wrongState();
       await using to = await this.engine.snapshots.open(snapshotId, signal);
       await using undo = new Cleanup();
@@ -215,13 +185,13 @@ export class Machine implements Claimed {
   }
 
   pause(signal?: AbortSignal): Promise<void> {
-    return this.#turn(signal, () => this.#pause(this.#ttl.record, signal));
+    return this.#turns.takeUnless(signal, () => this.#pause(this.#ttl.record, signal));
   }
 
   /** If only the push fails it stays paused in the home, and a new call pushes it. */
   pauseAndPush(o: PushOptions): Promise<void> {
     const push = this.engine.records.pusher(this.id);
-    return this.#turn(o.signal, async () => {
+    return this.#turns.takeUnless(o.signal, async () => {
       if (this.#state !== "paused") await this.#pause(this.#ttl.record, o.signal);
       await push(o);
     });
@@ -235,7 +205,7 @@ export class Machine implements Claimed {
       const waits = waitForCapacity && this.#state === "paused";
       const wish = { signal, waitForCapacity, unless: this.#killed };
       const early = waits ? undo.use(await admission.admitOne(wish)) : null;
-      await this.#turn(signal, async () => {
+      await this.#turns.takeUnless(signal, async () => {
         if (this.#state !== "paused") throw this.#wrongState();
         await using inTurn = new Cleanup();
         const { manifest } = await this.#claimPaused(inTurn, signal);
@@ -248,26 +218,26 @@ export class Machine implements Claimed {
   }
 
   setNetwork(policy: NetworkPolicy, signal?: AbortSignal): Promise<void> {
-    return this.#turn(signal, async () => {
+    return this.#turns.takeUnless(signal, async () => {
       await this.epoch.setNetwork(policy);
       this.#policy = policy;
     });
   }
 
   setTtl(ttlMs: number | null, o: Pick<StartRequest, "onExpire" | "signal">): Promise<void> {
-    return this.#turn(o.signal, () => {
+    return this.#turns.takeUnless(o.signal, () => {
       this.#running();
       this.#ttl.record = { leftMs: ttlMs, onExpire: o.onExpire ?? this.#ttl.onExpire };
     });
   }
 
   async metrics(signal?: AbortSignal): Promise<SandboxMetrics> {
-    const onHost = await this.#turn(signal, () => this.#meter.measure(this.epoch));
+    const onHost = await this.#turns.takeUnless(signal, () => this.#meter.measure(this.epoch));
     return onHost(await abortable(this.guest().usage(), signal));
   }
 
   kill(): Promise<void> {
-    return this.#inTurn(async () => {
+    return this.#turns.take(async () => {
       if (this.#state !== "paused") return this.#killOwn();
       await killById(this.engine, this.id).catch((error: unknown) => {
         if (!hasCode(error, "not_found")) throw error;
@@ -278,21 +248,7 @@ export class Machine implements Claimed {
 
   /** A paused sandbox stays. */
   [Symbol.asyncDispose](): Promise<void> {
-    return this.#inTurn(() => (this.#state === "paused" ? undefined : this.#killOwn()));
-  }
-
-  /** An abort takes a call out of the queue at once. One that has begun unwinds first. */
-  #turn<T>(signal: AbortSignal | undefined, work: () => T | Promise<T>): Promise<T> {
-    let begun = false;
-    const turn = this.#inTurn(() => {
-      throwIfAborted(signal);
-      begun = true;
-      return work();
-    });
-    return abortable(turn, signal).catch((error: unknown) => {
-      if (begun) return turn;
-      throw error;
-    });
+    return this.#turns.take(() => (this.#state === "paused" ? undefined : this.#killOwn()));
   }
 
   #wrongState(): AgentEnvError {
@@ -348,7 +304,7 @@ export class Machine implements Claimed {
   }
 
   #expire(): void {
-    const expiring = this.#inTurn(async () => {
+    const expiring = this.#turns.take(async () => {
       const { leftMs, onExpire } = this.#ttl;
       if (this.#state !== "running" || leftMs !== 0) return;
       this.engine.lifecycle.note("expire", { sandboxId: this.id });
@@ -395,7 +351,7 @@ export class Machine implements Claimed {
   #crash(life: Life, error: AgentEnvError): void {
     this.#error = error;
     // In turn, since a capture may still be using the VM's volumes.
-    const clearing = this.#inTurn(async () => {
+    const clearing = this.#turns.take(async () => {
       if (this.#life !== life) return;
       await this.#endLife("stopped");
       await this.engine.records.claim(this.facts, "crashed");
@@ -450,14 +406,4 @@ export class Machine implements Claimed {
     this.#enter(state);
     this.onState?.(state);
   }
-}
-
-/** Kills a sandbox that is this runtime's, or paused. */
-export async function killById(engine: Engine, id: string, o?: TakeOptions): Promise<void> {
-  const own = engine.claimed.get(id);
-  if (own) return own.kill();
-  await engine.lifecycle.track("kill", { sandboxId: id }, async () => {
-    await engine.records.removePaused(id, o);
-    await engine.layers.sweeper.sweep();
-  });
 }

@@ -1,8 +1,10 @@
+import { constants } from "node:fs";
 import { abortable } from "../common/abort.js";
 import { allSettled, ignore, startTimer } from "../common/async.js";
 import { Cleanup, dispose } from "../common/cleanup.js";
 import { hasCode, toAgentEnvError } from "../common/errors.js";
 import { newId } from "../common/ids.js";
+import { canAccess } from "../host/probes.js";
 import type { Checkpoint } from "../store/checkpoint.js";
 import type { Seat, Spare } from "./admission.js";
 import type { Engine } from "./engine.js";
@@ -65,6 +67,15 @@ export class Pool implements Spare, AsyncDisposable {
     return undefined;
   }
 
+  /** The checkpoint of a pool that has a guest of this snapshot ready. It is not retained. */
+  static readyFor(engine: Engine, id: string): Checkpoint | undefined {
+    for (const pool of engine.admission.spares) {
+      if (pool instanceof Pool && pool.ready > 0 && pool.#checkpoint.about.id === id)
+        return pool.#checkpoint;
+    }
+    return undefined;
+  }
+
   get ready(): number {
     return this.#ready.size;
   }
@@ -97,14 +108,10 @@ export class Pool implements Spare, AsyncDisposable {
   async #close(): Promise<void> {
     await using _ = this.#checkpoint;
     this.#retry?.[Symbol.dispose]();
-    // Not before `#closed` is set, which stops the refills.
-    await Promise.resolve();
-    await Promise.all(Array.from({ length: this.size }, () => this.#yieldAll()));
+    for (const giveUp of this.#starting.keys()) giveUp.abort();
+    await Promise.allSettled(this.#starting.values());
+    await Promise.all([...this.#ready].map(() => this.yieldSeat()));
     this.#engine.admission.spares.delete(this);
-  }
-
-  async #yieldAll(): Promise<void> {
-    while (await this.yieldSeat());
   }
 
   #add(admit: () => Promise<Seat>): Promise<void> {
@@ -161,4 +168,17 @@ export class Pool implements Spare, AsyncDisposable {
     });
     this.#retryMs = Math.min(2 * this.#retryMs, LAST_RETRY_MS);
   }
+}
+
+/** Opens what a sandbox is to start from. For a warm guest, checking the files would be most of the wait. */
+export async function openOrigin(
+  engine: Engine,
+  nameOrId: string,
+  signal: AbortSignal,
+): Promise<Checkpoint> {
+  const isWarm = Pool.readyFor(engine, nameOrId) !== undefined;
+  const exists =
+    isWarm && (await canAccess(engine.home.path("snapshots", nameOrId), constants.F_OK));
+  const warm = exists ? Pool.readyFor(engine, nameOrId) : undefined;
+  return warm?.retain() ?? engine.snapshots.open(nameOrId, signal);
 }

@@ -1,0 +1,38 @@
+import type { CommandDefaults } from "../guest/guest.js";
+import type { NetworkPolicy } from "../network/policy.js";
+import type { Description } from "../store/checkpoint.js";
+import type { Context } from "../store/manifest.js";
+import type { SandboxFacts, TtlRecord } from "../store/paused-record.js";
+import type { Seat } from "./admission.js";
+
+/** What a caller may set for a sandbox that starts from a snapshot. */
+export interface Settings {
+  env?: Record<string, string>;
+  metadata?: Record<string, string>;
+  network?: NetworkPolicy;
+  ttlMs?: number;
+  onExpire?: TtlRecord["onExpire"];
+  waitForCapacity?: boolean;
+}
+
+export interface StartRequest extends Settings {
+  forkIndex?: number;
+  /** Taken over. Without it, one is asked for. */
+  seat?: Seat;
+  /** The guest is loaded at once, but runs only when this resolves. */
+  gate?: Promise<void>;
+  signal?: AbortSignal;
+}
+
+export function commandDefaults(
+  { image, env }: Context,
+  { id, forkIndex }: SandboxFacts,
+): CommandDefaults {
+  const index: Record<string, string> =
+    forkIndex === null ? {} : { AGENTENV_FORK_INDEX: `${forkIndex}` };
+  return { ...image, env: { ...image.env, ...env, AGENTENV_SANDBOX_ID: id, ...index } };
+}
+
+export function policyOf({ network }: Description): NetworkPolicy {
+  return network?.policy ?? "off";
+}
