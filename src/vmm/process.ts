@@ -29,7 +29,9 @@ export interface VmmKind {
 function exitError(kind: VmmKind, exit: Exit, log: string): AgentEnvError {
   if (kind.guestStopped(exit, log)) {
     const words = lastWords(log, kind.noise?.guest);
-    return new AgentEnvError("guest_crashed", `The guest's kernel stopped${words}`);
+    // The end of its console, where a kernel leaves its registers and its call trace.
+    const cause = log.replace(/[^\n\x20-\x7e]/g, "");
+    return new AgentEnvError("guest_crashed", `The guest's kernel stopped${words}`, { cause });
   }
   const words = exit.signal === "SIGKILL" ? "" : lastWords(log, kind.noise?.vmm);
   return new AgentEnvError("vmm_lost", `The VMM (${kind.name}) ${describeExit(exit)}${words}`);
