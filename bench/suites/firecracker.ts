@@ -1,4 +1,11 @@
-/** The host's side of a fork and a restore on Firecracker, with a guest that even PVM can run. */
+/**
+ * The host's side of a fork and a restore on Firecracker, with a 4 GiB guest that even PVM can run.
+ *
+ * A fork is timed from its start until the source and one child have both answered a ping, each on
+ * a fresh source that has just dirtied that much memory. A restore is timed from nothing until the
+ * snapshot is loaded, against a Firecracker with no confinement, no network card and flat files.
+ * The sides take turns, and each figure is a median.
+ */
 import { execFile } from "node:child_process";
 import { rm, truncate, writeFile } from "node:fs/promises";
 import { join } from "node:path";

@@ -2,7 +2,7 @@
 # For root: runs a command as an ordinary user who may use KVM, FUSE and taps, as distributions
 # allow. That user gets device nodes of its own in a mount namespace, so the host's stay as they are.
 #
-#   test/vmm/as-user.sh npm run -s vitest -- test/vmm
+#   test/vmm/as-user.sh npm run -s vitest -- --configLoader native --no-cache test/core
 set -eu
 if [ "${1-}" != --inside ]; then
     HOME=$(mktemp -d /tmp/user-XXXXXX)
@@ -19,6 +19,11 @@ for device in /dev/kvm /dev/fuse /dev/net/tun; do
     mount --bind "$HOME/node" $device
     rm "$HOME/node"
 done
-chown nobody "$HOME"
+# Tests put their compiled scripts beside the native parts.
+out=$(dirname "$0")/../../native/out
+mkdir "$HOME/out"
+cp "$out/agent" "$out/agentenv-launcher" "$out/libagentenv.so" "$out/relay" "$HOME/out"
+mount --bind "$HOME/out" "$out"
+chown -R nobody "$HOME"
 exec setpriv --reuid nobody --regid "$(id -g nobody)" --clear-groups \
     env -u XDG_CACHE_HOME -u XDG_DATA_HOME -u AGENTENV_HOME TMPDIR="$HOME" "$@"

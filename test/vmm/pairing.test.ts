@@ -75,10 +75,10 @@ test("a disk's discards still reach the host", async ({ skip }) => {
 
 test("a VMM has cgroup limits of its own, which go with it", async ({ skip }) => {
   const { host, driver } = rig.runtime.engine;
-  const { cgroups } = driver.confinement;
-  if (typeof cgroups === "string") {
-    expect(rig.warnings.map((each) => each.message)).toContain(cgroups);
-    return skip(cgroups);
+  const { cgroupGap } = driver.confinement;
+  if (cgroupGap) {
+    expect(rig.warnings.map((each) => each.message)).toContain(cgroupGap);
+    return skip(cgroupGap);
   }
   const sandbox = await rig.create();
   await host.idle();

@@ -76,15 +76,12 @@ async function checkVmms(
 }
 
 function checkConfinement({ confinement }: VmmDriver): Record<string, Finding> {
-  const { gap, cgroups } = confinement;
+  const { gap, cgroupGap } = confinement;
   return {
     confinement: gap
       ? warning(gap, FIXES.confinement)
       : fine("each VMM has a root and a network of its own, and no privilege"),
-    cgroups:
-      typeof cgroups === "string"
-        ? warning(cgroups, FIXES.cgroups)
-        : fine(`each VMM gets a cgroup in ${cgroups.parent}`),
+    cgroups: cgroupGap ? warning(cgroupGap, FIXES.cgroups) : fine("each VMM has limits of its own"),
   };
 }
 

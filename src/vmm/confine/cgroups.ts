@@ -49,15 +49,9 @@ async function findParent(): Promise<string> {
   if (!(await canAccess(join(parent, "cgroup.procs"), constants.W_OK))) {
     throw new Error(`${parent} is no cgroup that this user may change`);
   }
-  const missing = async (): Promise<string[]> => {
-    const enabled = (await setting(parent, "cgroup.subtree_control")).split(" ");
-    return CONTROLLERS.filter((controller) => !enabled.includes(controller));
-  };
-  for (const controller of given ? await missing() : []) {
+  for (const controller of given ? CONTROLLERS : []) {
     await writeFile(join(parent, "cgroup.subtree_control"), `+${controller}`).catch(ignore);
   }
-  const lacking = await missing();
-  if (lacking.length > 0) throw new Error(`${parent} does not enable ${lacking.join(", ")}`);
   return parent;
 }
 
@@ -69,17 +63,29 @@ export class Cgroups {
   private constructor(
     private readonly host: Host,
     readonly parent: string,
+    private readonly enabled: readonly string[],
   ) {}
 
   /** Gives a warning's text if there are none to be had. */
   static async open(host: Host): Promise<Cgroups | string> {
     try {
-      const cgroups = new Cgroups(host, await findParent());
+      const parent = await findParent();
+      const enabled = (await setting(parent, "cgroup.subtree_control")).split(" ");
+      if (!enabled.includes("memory")) throw new Error(`${parent} does not enable memory`);
+      const cgroups = new Cgroups(host, parent, enabled);
       await cgroups.#reap();
       return cgroups;
     } catch (error) {
       return `VMMs have no cgroup limits of their own (${messageOf(error)})`;
     }
+  }
+
+  /** A warning's text, if only some of the limits can be set. */
+  get shortfall(): string | null {
+    const lacking = CONTROLLERS.filter((each) => !this.enabled.includes(each)).join(" and ");
+    return lacking
+      ? `VMMs have no cgroup limit on ${lacking} (not enabled in ${this.parent})`
+      : null;
   }
 
   /** Limits a VMM until it exits. That takes some milliseconds, for which no start waits. */
@@ -91,7 +97,8 @@ export class Cgroups {
       if (exited) return;
       await mkdir(group);
       for (const [name, value] of Object.entries(cgroupLimits(shape))) {
-        await writeFile(join(group, name), value);
+        if (this.enabled.some((each) => name.startsWith(each)))
+          await writeFile(join(group, name), value);
       }
       if (exited) return;
       await writeFile(join(group, "cgroup.procs"), `${child.pid}`).catch(ignoring("ESRCH"));

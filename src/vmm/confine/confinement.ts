@@ -48,7 +48,7 @@ export class Confinement {
     /** What VMMs can do here that they should not, and why. */
     readonly gap: string | null,
     /** Or why there are none. */
-    readonly cgroups: Cgroups | string,
+    private readonly cgroups: Cgroups | string,
   ) {}
 
   static async open(host: Host, needs: Needs, plans?: readonly Plan[]): Promise<Confinement> {
@@ -78,7 +78,11 @@ export class Confinement {
 
   /** What this host cannot give, each as a sentence that also says why. */
   get shortfalls(): string[] {
-    return [this.gap, this.cgroups].filter((each) => typeof each === "string");
+    return [this.gap, this.cgroupGap].filter((each) => each !== null);
+  }
+
+  get cgroupGap(): string | null {
+    return this.cgroups instanceof Cgroups ? this.cgroups.shortfall : this.cgroups;
   }
 
   get inUserNamespace(): boolean {

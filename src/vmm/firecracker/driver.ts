@@ -1,4 +1,4 @@
-import { symlink, writeFile } from "node:fs/promises";
+import { chmod, symlink, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { allSettled } from "../../common/async.js";
 import { Cleanup } from "../../common/cleanup.js";
@@ -38,6 +38,14 @@ function checkShape({ shape, diskPaths }: Launch): void {
   if (diskPaths.length > MOST_DISKS) refuse("drive slots", MOST_DISKS - 1, diskPaths.length - 1);
 }
 
+/** Fills a VMM's folder while its process starts, perhaps as another user. */
+async function furnish({ folder, diskPaths }: Launch, deviceState?: Buffer): Promise<void> {
+  const steps = diskPaths.map((path, index) => symlink(path, join(folder, diskName(index))));
+  const path = join(folder, STATE);
+  if (deviceState) steps.push(writeFile(path, deviceState).then(() => chmod(path, 0o444)));
+  await allSettled(steps);
+}
+
 /** Unpatched Firecracker, on KVM. */
 export class FirecrackerDriver implements VmmDriver {
   readonly acceptsBlockRam = false;
@@ -69,17 +77,17 @@ export class FirecrackerDriver implements VmmDriver {
     prepare: (vmm: FirecrackerVmm) => Promise<void>,
   ): Promise<Vmm> {
     const { confinement } = this;
-    const { folder, diskPaths } = launch;
-    await allSettled([
-      ...diskPaths.map((path, index) => symlink(path, join(folder, diskName(index)))),
-      ...(deviceState ? [writeFile(join(folder, STATE), deviceState)] : []),
-    ]);
-
     await using undo = new Cleanup();
-    const args = ["--api-sock", API_SOCKET];
-    const child = await spawnVmm(confinement, FIRECRACKER, launch, { args, files });
-    const vmm = undo.use(new FirecrackerVmm(confinement, launch, child, this.abilities));
-    await awaitVmm(confinement.host, launch, "start", child.logged(/Listening on API socket/));
+    const spawn = async (): Promise<FirecrackerVmm> => {
+      const args = ["--api-sock", API_SOCKET];
+      const child = await spawnVmm(confinement, FIRECRACKER, launch, { args, files });
+      const vmm = undo.use(new FirecrackerVmm(confinement, launch, child, this.abilities));
+      await awaitVmm(confinement.host, launch, "start", child.logged(/Listening on API socket/));
+      return vmm;
+    };
+    const spawning = spawn();
+    await allSettled<unknown>([spawning, furnish(launch, deviceState)]);
+    const vmm = await spawning;
     await prepare(vmm);
     undo.move();
     return vmm;

@@ -1,0 +1,66 @@
+import { existsSync } from "node:fs";
+import { mkdir, readdir, readFile, rmdir, writeFile } from "node:fs/promises";
+import { dirname, join } from "node:path";
+import { afterAll, afterEach, expect, onTestFinished, test, vi, type TestContext } from "vitest";
+import { newId } from "../../../src/common/ids.js";
+import { Cgroups } from "../../../src/vmm/confine/cgroups.js";
+import { openWorkspace } from "../../support/workspace.js";
+
+const space = await openWorkspace();
+const shape = { vcpus: 2, memoryMiB: 128, diskMiB: 0, driveSlots: 0, devices: [] };
+afterAll(() => space[Symbol.asyncDispose]());
+afterEach(() => vi.unstubAllEnvs());
+
+/** An empty cgroup, named in AGENTENV_CGROUP. */
+async function delegated({ skip }: TestContext): Promise<string> {
+  const usual = await Cgroups.open(space.host);
+  if (typeof usual === "string" || usual.shortfall) return skip("there are no cgroups to be had");
+  const group = join(usual.parent, newId("run"));
+  await mkdir(group);
+  onTestFinished(() => rmdir(group));
+  vi.stubEnv("AGENTENV_CGROUP", group);
+  return group;
+}
+
+test("a folder that is no cgroup gives the reason", async () => {
+  vi.stubEnv("AGENTENV_CGROUP", space.folder);
+  expect(await Cgroups.open(space.host)).toContain(`${space.folder} is no cgroup`);
+});
+
+test("a process is held to the limits in the named cgroup", async (context) => {
+  const parent = await delegated(context);
+  const cgroups = (await Cgroups.open(space.host)) as Cgroups;
+  const child = await space.host.spawn({ program: "/bin/sleep", args: ["600"], cwd: "/" });
+  cgroups.hold(child, shape);
+  await space.host.idle();
+  const own = /^0::(.*)$/m.exec(await readFile(`/proc/${child.pid}/cgroup`, "utf8"))[1];
+  const group = join("/sys/fs/cgroup", own);
+  const limits = ["memory.max", "cpu.max", "pids.max"].map((name) =>
+    readFile(join(group, name), "utf8"),
+  );
+  expect(await Promise.all(limits)).toEqual([`${516 << 20}\n`, "300000 100000\n", "258\n"]);
+  expect(dirname(group)).toBe(parent);
+  await child[Symbol.asyncDispose]();
+  await space.host.idle();
+  expect([existsSync(group), space.warnings]).toEqual([false, []]);
+});
+
+test("a dead runtime's cgroups are removed, and a live one's are not", async (context) => {
+  const parent = await delegated(context);
+  const [dead, live] = [newId("run"), space.host.folder.id].map((id) => `agentenv-${id}-1`);
+  for (const name of [dead, live]) await mkdir(join(parent, name));
+  await Cgroups.open(space.host);
+  const left = (await readdir(parent)).filter((name) => name.startsWith("agentenv-"));
+  await rmdir(join(parent, live));
+  expect(left).toEqual([live]);
+});
+
+test("a controller that cannot be had is named", async (context) => {
+  const outer = await delegated(context);
+  await writeFile(join(outer, "cgroup.subtree_control"), "+memory +pids");
+  await mkdir(join(outer, "inner"));
+  vi.stubEnv("AGENTENV_CGROUP", join(outer, "inner"));
+  const cgroups = (await Cgroups.open(space.host)) as Cgroups;
+  await rmdir(join(outer, "inner"));
+  expect(cgroups.shortfall).toContain("no cgroup limit on cpu (");
+});
