@@ -1,5 +1,5 @@
 import { cpSync, readdirSync, readFileSync } from "node:fs";
-import { afterAll, beforeAll, beforeEach, expect, test } from "vitest";
+import { afterAll, beforeAll, beforeEach, expect, test, vi } from "vitest";
 import { Sandbox, Template, unwrap } from "../../../src/index.js";
 import { debianImage } from "../../support/debian-image.js";
 import { SMALL } from "../../support/rig.js";
@@ -21,6 +21,8 @@ import { lacking, Scratch } from "../support/tools.js";
 const missing =
   lacking("docker-registry", "skopeo", "umoci", "mmdebstrap", "python3") ??
   (process.geteuid!() === 0 ? undefined : "umoci needs root to unpack owners and devices");
+// An emulated guest converts, and then reads, some 6,000 files.
+vi.setConfig({ testTimeout: 900_000 });
 const rig = useRig();
 const scratch = new Scratch();
 const CONFIG = {
@@ -101,8 +103,10 @@ test("so is an awkward one behind a login, which shares Debian's layer", async (
   await using sandbox = await unwrap(Sandbox.create(template));
   expect(await output(sandbox, 'echo "$(id -un) $PWD $GREETING"')).toBe("nobody /srv/new a b=c");
   await unwrap(sandbox.files.remove("/srv/new"));
-  const tree = await treeInGuest(sandbox);
-  expect(tree).toEqual(await treeByUmoci(awkward, scratch.folder()));
+  // These are the shared layer's alone, and the test above has compared them.
+  const skipped = ["/usr", "/var"];
+  const tree = await treeInGuest(sandbox, skipped);
+  expect(tree).toEqual(await treeByUmoci(awkward, scratch.folder(), skipped));
   expect(tree.filter((line) => line.includes("/odd/real/by-"))).toHaveLength(3);
   const blocks = await unwrap(sandbox.exec("stat -c %b /odd/sparse /odd/holes", { cwd: "/" }));
   expect(blocks.stdout).toBe("16\n16\n");

@@ -104,8 +104,8 @@ test("a read waits out a registry's outage, and altered blocks crash the sandbox
   await emptyCache();
   front.reset();
   front.intercept = (_, response) => front.requests.length <= 6 && response.writeHead(503).end();
-  const piece = await unwrap(sandbox.files.read("/noise", { offset: 8 << 20, length: 99 }));
-  expect(Buffer.from(piece)).toEqual(noise.subarray(8 << 20, (8 << 20) + 99));
+  const piece = await output(sandbox, "dd if=/noise bs=4k skip=2048 count=1 | sha256sum");
+  expect(`sha256:${piece}`).toContain(sha256(noise.subarray(8 << 20, (8 << 20) + 4096)));
 
   front.intercept = ({ headers, url }, response) => {
     const [first, last] = headers.range!.match(/\d+/g)!.map(Number) as [number, number];
@@ -184,7 +184,7 @@ test("an image that upstream's tools made runs, under an ordinary layer", async 
   for (const [layer, why] of [
     [native("ext4-0.tar", { [`${NOTE}version`]: "0.1.0-turbo.ociv1" }), "TurboOCI"],
     [native("ext4-0.tar", { [`${NOTE}blob-fs-type`]: "erofs" }), "erofs"],
-    [native("ext4-1.tar"), "no ext4 file system"],
+    [native("stack-0.lsmt"), "no ext4 file system"],
   ] as const) {
     const refused = await failureOf(
       Template.fromImage(layout.tag("bad", layout.manifest([layer])), options()),

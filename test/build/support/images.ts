@@ -127,14 +127,18 @@ for name in sorted(os.listdir(root + b"/")):
 /** What the agent provides in every guest. */
 const PROVIDED = ["/proc", "/sys", "/dev", "/etc/hosts", "/etc/hostname", "/etc/resolv.conf"];
 
-export async function treeInGuest(sandbox: Sandbox, root = ""): Promise<string[]> {
-  const command = ["python3", "-BIS", "-c", LISTER, root, ...PROVIDED];
+export async function treeInGuest(sandbox: Sandbox, skipped: string[] = []): Promise<string[]> {
+  const command = ["python3", "-BIS", "-c", LISTER, "", ...PROVIDED, ...skipped];
   return (
     await unwrap(sandbox.exec(command, { check: true, user: "root", cwd: "/" }))
   ).stdout.split("\n");
 }
 
-export async function treeByUmoci(reference: string, folder: string): Promise<string[]> {
+export async function treeByUmoci(
+  reference: string,
+  folder: string,
+  skipped: string[] = [],
+): Promise<string[]> {
   await run("umoci", [
     "raw",
     "unpack",
@@ -142,7 +146,7 @@ export async function treeByUmoci(reference: string, folder: string): Promise<st
     reference.replace(/^oci:/, ""),
     `${folder}/root`,
   ]);
-  const listing = await run("python3", ["-c", LISTER, `${folder}/root`, ...PROVIDED], {
+  const listing = await run("python3", ["-c", LISTER, `${folder}/root`, ...PROVIDED, ...skipped], {
     maxBuffer: Infinity,
   });
   return listing.stdout.split("\n");
