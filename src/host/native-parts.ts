@@ -12,7 +12,7 @@ import { AgentEnvError, messageOf } from "../common/errors.js";
 import { nativePath } from "./paths.js";
 import { canAccess, findProgram } from "./probes.js";
 
-const LINKED_PARTS = ["libagentenv.so", "relay"];
+const LINKED_PARTS = ["libagentenv.so", "relay", "agentenv-blockdev"];
 const PARTS = [...LINKED_PARTS, "agentenv-launcher", "agent"];
 
 interface Package {

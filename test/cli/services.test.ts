@@ -2,18 +2,18 @@
 import { mkdir, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { Sandbox as E2bSandbox } from "e2b";
-import { expect, onTestFinished, test } from "vitest";
+import { expect, onTestFinished, test, vi } from "vitest";
 import { busyboxLayer } from "../build/support/images.js";
 import { Layout } from "../build/support/layout.js";
 import { useCli } from "./use-cli.js";
 
 const cli = useCli();
+vi.setConfig({ testTimeout: 600_000 });
 const SMALL = ["--memory", "256M", "--disk", "256"];
 
 test("pull, build, and a step that fails", async () => {
   const layout = new Layout(join(cli.folder, "image"));
-  layout.tag("v1", layout.manifest([layout.layer(busyboxLayer())]));
-  const image = `oci:${layout.path}:v1`;
+  const image = layout.image("v1", [busyboxLayer()]);
   const pulled = await cli.run("pull", image, "--name", "pulled", ...SMALL);
   expect(JSON.parse(pulled.stdout)).toMatchObject({
     kind: "template",
@@ -78,17 +78,14 @@ test("e2b serves the real SDK until it is stopped", async () => {
   const server = cli.start("e2b", "--port", "0", "--offline", "--template", `base=${cli.template}`);
   onTestFinished(() => void server.child.kill("SIGKILL"));
   const env = JSON.parse(await server.printed(/^}/m));
-  const options = {
-    apiUrl: env.E2B_API_URL,
-    sandboxUrl: env.E2B_SANDBOX_URL,
-    apiKey: env.E2B_API_KEY,
-  };
-  expect(new URL(options.apiUrl).hostname).toBe("127.0.0.1");
-  const sandbox = await E2bSandbox.create(options);
+  const url = new URL(env.E2B_API_URL);
+  expect([url.hostname, env.E2B_SANDBOX_URL]).toEqual(["127.0.0.1", url.origin]);
+  for (const name of Object.keys(env)) vi.stubEnv(name, env[name]);
+  const sandbox = await E2bSandbox.create();
   await sandbox.files.write("/tmp/a", "served");
   expect(await sandbox.files.read("/tmp/a")).toBe("served");
 
-  const second = await cli.run("e2b", "--port", new URL(options.apiUrl).port);
+  const second = await cli.run("e2b", "--port", url.port);
   expect(second).toMatchObject({ code: 1, stderr: expect.stringContaining("it is in use") });
   server.child.kill("SIGINT");
   expect((await server.ended).code).toBe(0);

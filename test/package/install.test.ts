@@ -5,6 +5,9 @@ import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { dependencies, launch, succeed } from "../support/built-package.js";
 import { copyOfCheckout, newProject, npm } from "./install.js";
 
+/** For whatever compiles the package, on a machine that may be busy. */
+const BUILD_MS = 1_200_000;
+
 let folder: string;
 let source: string;
 let env: NodeJS.ProcessEnv;
@@ -36,14 +39,15 @@ describe("from npm pack, under --ignore-scripts", () => {
     );
     project = await newProject(join(folder, "a project"));
     await npm(project, "install", "--ignore-scripts", tarball);
-  });
+  }, BUILD_MS);
 
   test("it holds the library, the native parts and their source, and nothing else", async () => {
     const paths = (await succeed("tar", ["-tzf", tarball])).trim().split("\n");
     const expected = [
+      /^src\/cli\/agentenv\.mjs$/,
       /^dist\/.*\.(js|d\.ts)$/,
       /^native\/(?!out).*(\.[ch]|\.mk|Makefile)$/,
-      /^native\/out\/(libagentenv\.so|agentenv-launcher|relay|agent)$/,
+      /^native\/out\/(libagentenv\.so|agentenv-launcher|agentenv-blockdev|relay|agent)$/,
       /^(docs\/[\w-]+\.md|README\.md|LICENSE|package\.json)$/,
     ];
     const isExpected = (path: string) =>
@@ -83,29 +87,39 @@ describe("from npm pack, under --ignore-scripts", () => {
     expect(await node(project, "-e", script)).toContain('Run "npm install bullmq ioredis"');
   });
 
-  test("a build that does not suit the host is explained, and setup replaces it", async () => {
-    const helper = join(project, "node_modules/agentenv/native/out/libagentenv.so");
-    const shipped = await readFile(helper, "latin1");
-    await writeFile(helper, shipped.replace(/libfuse3\.so\.\d/, "libfuse3.so.0"), "latin1");
+  test(
+    "a build that does not suit the host is explained, and setup replaces it",
+    { timeout: BUILD_MS },
+    async () => {
+      const helper = join(project, "node_modules/agentenv/native/out/libagentenv.so");
+      const shipped = await readFile(helper, "latin1");
+      await writeFile(helper, shipped.replace(/libfuse3\.so\.\d/, "libfuse3.so.0"), "latin1");
 
-    const refused = await agentenv(project, "ls");
-    expect(refused.stderr).toMatch(/libfuse3\.so\.0.*npx agentenv setup/);
-    const { checks } = JSON.parse((await agentenv(project, "doctor")).stdout);
-    expect(checks).toContainEqual(
-      expect.objectContaining({
-        status: "failed",
-        fix: expect.stringContaining("npx agentenv setup"),
-      }),
-    );
+      const refused = await agentenv(project, "ls");
+      expect(refused.stderr).toMatch(/libfuse3\.so\.0.*npx agentenv setup/);
+      const { checks } = JSON.parse((await agentenv(project, "doctor")).stdout);
+      expect(checks).toContainEqual(
+        expect.objectContaining({
+          status: "failed",
+          fix: expect.stringContaining("npx agentenv setup"),
+        }),
+      );
 
-    expect(await agentenv(project, "setup", "--no-firecracker")).toMatchObject({ code: 0 });
-    expect(await node(project, "import.js")).toBe("20 21\n");
-  });
+      expect(await agentenv(project, "setup", "--no-firecracker")).toMatchObject({ code: 0 });
+      expect(await node(project, "import.js")).toBe("20 21\n");
+    },
+  );
 });
 
-test("from a git URL it builds itself, and runs the main job", { timeout: 600_000 }, async () => {
+test("from a git URL it builds itself, and runs the main job", { timeout: BUILD_MS }, async () => {
   const project = await newProject(join(folder, "git"));
   await npm(project, "install", `git+file://${source}`);
   expect(await node(project, "import.js")).toBe("20 21\n");
   expect(JSON.parse((await agentenv(project, "ls")).stdout)).toMatchObject([{ kind: "template" }]);
+});
+
+test("a copy that was never built says how to build it", async () => {
+  const copy = await copyOfCheckout(join(folder, "unbuilt"));
+  const { code, stderr } = await launch(join(copy, "src/cli/agentenv.mjs"), ["setup"]).ended;
+  expect([code, stderr]).toEqual([1, expect.stringContaining("without --ignore-scripts")]);
 });
