@@ -152,7 +152,8 @@ const driveSchema = z
   })
   .refine(
     ({ image, folder }) => (image === undefined) !== (folder === undefined),
-    "needs either image or folder",
+    // With a path, the error shows that field alone, and not a password beside it.
+    { path: ["image"], message: "a drive needs either image or folder" },
   )
   .transform(({ image, folder = "", mountAt, writable, ...access }): DriveRequest => {
     const source = image === undefined ? { folder } : { image, access: pullOptions(access) };

@@ -122,8 +122,7 @@ export class Build implements AsyncDisposable {
     let bottom = recipe;
     for (; bottom.below; bottom = bottom.below) {
       if (!disk.value) await disk.set(await recallDisk(engine, bottom.key, signal));
-      if (disk.value) bottom.onCached?.();
-      else pending.unshift(bottom);
+      if (!disk.value) pending.unshift(bottom);
     }
     // Before any lock is taken, since these disks may share a part with this one.
     for (const needed of pending.flatMap((change) => change.needs ?? [])) await this.make(needed);
@@ -137,7 +136,6 @@ export class Build implements AsyncDisposable {
       if (made) {
         await disk.set(made);
         await workshop.set(null);
-        change.onCached?.();
         continue;
       }
       for (const next of pending.slice(index)) {

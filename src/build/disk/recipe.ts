@@ -32,8 +32,6 @@ export interface Change extends Described {
   /** Makes the disk on the host instead, or gives null to leave it to `apply`. */
   withoutGuest?(below: Stack): Promise<Stack | null>;
   apply(workshop: Workshop): Promise<void>;
-  /** Hears that the cache had it. */
-  onCached?(): void;
 }
 
 export type Recipe = Foundation | Change;
