@@ -63,8 +63,10 @@ static int count_folder(struct census *census, int root, const char *name, bool 
     if (!folder)
         return errno == ENOENT || errno == ENOTDIR ? 0 : -errno;
     int error = 0;
+    struct stat status;
+    if (fstat(dirfd(folder), &status) == 0)
+        census->used += (uint64_t)status.st_blocks * 512;
     for (struct dirent *entry; !error && (entry = readdir(folder));) {
-        struct stat status;
         if (entry->d_name[0] == '.' || fstatat(dirfd(folder), entry->d_name, &status, 0) < 0)
             continue;
         census->used += on_disk(status.st_size);
@@ -175,6 +177,7 @@ static int64_t admit(const struct call *call, int root, int ledger_fd) {
     const uint8_t *data = (const uint8_t *)key + strlen(key) + 1;
     size_t size = call->size - (data - call->bytes), block_size = call_number(call, 4);
     uint64_t limit = call_number(call, 0), adds = on_disk(size) + on_disk(call_number(call, 2));
+    limit -= limit / 128; /* for the growth of folders, which only a census sees */
     uint64_t most = limit > adds ? limit - adds : 0;
 
     struct ledger ledger = {0};
@@ -200,6 +203,7 @@ static int64_t admit(const struct call *call, int root, int ledger_fd) {
  * a NUL after each of the first two: the cache's folder, a blob's key, and whole blocks. With
  * nothing to add it only counts and evicts. Returns the bytes in use. */
 OPERATION(cache_admit) {
+    mkdir((const char *)call->bytes, 0700); /* a user may have deleted the cache */
     int root = open((const char *)call->bytes, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (root < 0)
         return -errno;

@@ -38,7 +38,11 @@ async function spentRecords(parts: HomeParts, signal?: AbortSignal): Promise<Set
   // A cached build step stays for as long as it costs no layer of its own.
   const builds = (await home.list("builds")).map((name) => home.path("builds", name));
   const needed = await layers.sweeper.named(new Set([...spent, ...builds]));
-  const stored = new Set(await home.list("layers"));
+  const stored = new Set(
+    [...(await home.list("layers")), ...(await home.list("holds"))].map((name) =>
+      name.slice(0, 64),
+    ),
+  );
   for (const path of builds) {
     const ids = layerIdsIn((await readFile(path, "latin1").catch(ignoring("ENOENT"))) ?? "");
     if (ids.some((id) => stored.has(id) && !needed.has(id))) spent.add(path);

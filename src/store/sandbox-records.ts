@@ -48,7 +48,13 @@ export class SandboxRecords {
   /** Claims a paused sandbox. Of any number of callers, on any hosts, one succeeds. */
   async claimPaused(id: string, o: TakeOptions): Promise<PausedRecord> {
     await using _ = await this.#lockUnclaimed(id, o.signal);
-    const record = await this.#take(id, await this.#read(id), o);
+    const local = await this.#read(id).catch(async (error: unknown) => {
+      // While it is on offer, the store has the same pause.
+      const stored = hasCode(error, "corrupt") && this.#remote?.sandboxes.log.latest(id, o.signal);
+      if (stored && (await stored.catch(ignore))?.claim === null) return null;
+      throw error;
+    });
+    const record = await this.#take(id, local, o);
     await this.claim(record.facts);
     return record;
   }

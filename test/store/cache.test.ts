@@ -76,7 +76,7 @@ test("two users of a folder read ten times its bound, in reads larger than it", 
     }),
   );
   expect(await usedBytes(first)).toBeLessThanOrEqual(4 * MiB);
-  expect(await first.trim()).toBe(await usedBytes(first));
+  expect(await first.usedBytes()).toBeGreaterThanOrEqual(await usedBytes(first));
 });
 
 test("cold blocks go first", async () => {
@@ -129,6 +129,14 @@ test("a read outlasts a passing failure, and ends with any other", async () => {
   expect(await source.read(0, 10)).toEqual(bytes.subarray(0, 10));
   failures.push(new AgentEnvError("permission_denied", "no"));
   await expect(source.read(2 * BLOCK, 1)).rejects.toMatchObject({ code: "permission_denied" });
+});
+
+test("a cache that is deleted while it is in use fills again", async () => {
+  const [cache, bytes] = [await newCache(MiB), randomBytes(BLOCK)];
+  await using source = cache.open(blobOf(bytes));
+  await source.read(0, 1);
+  await rm(cache.folder, { recursive: true });
+  expect((await source.read(0, BLOCK)).equals(bytes)).toBe(true);
 });
 
 test("prefetched blocks are not fetched again", async () => {

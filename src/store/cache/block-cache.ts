@@ -2,6 +2,7 @@ import { readFile, statfs } from "node:fs/promises";
 import { join } from "node:path";
 import pLimit from "p-limit";
 import { once } from "../../common/async.js";
+import { toAgentEnvError } from "../../common/errors.js";
 import { sha256 } from "../../common/ids.js";
 import type { Native } from "../../host/native.js";
 import { CachedBlob, type Blocks, type RemoteBlob } from "./cached-blob.js";
@@ -9,6 +10,8 @@ import { CachedBlob, type Blocks, type RemoteBlob } from "./cached-blob.js";
 /** Without a bound of its own, the cache may take this much of its file system. */
 const DEFAULT_SHARE = 1 / 4;
 const FETCHES_AT_ONCE = 32;
+/** After the disk was full, blocks that are only guessed at could evict those that are awaited. */
+const CRAMPED_MS = 60_000;
 
 const bootNumber = once(async (): Promise<number> => {
   const id = await readFile("/proc/sys/kernel/random/boot_id");
@@ -21,6 +24,7 @@ export class BlockCache {
   fetchedBytes = 0;
   readonly #native: Native;
   readonly #inTurn = pLimit(FETCHES_AT_ONCE);
+  #diskFullAt = -Infinity;
 
   constructor(
     native: Native,
@@ -43,7 +47,9 @@ export class BlockCache {
     const blocks: Blocks = {
       folder: join(this.folder, key),
       limitBytes: this.limitBytes,
-      isBusy: () => this.#inTurn.activeCount >= FETCHES_AT_ONCE / 2,
+      isBusy: () =>
+        this.#inTurn.activeCount >= FETCHES_AT_ONCE / 2 ||
+        performance.now() - this.#diskFullAt < CRAMPED_MS,
       fill: (first, length, signal) =>
         this.#inTurn(async () => {
           const bytes = await blob.fetch(first * blob.blockBytes, length, signal);
@@ -79,6 +85,15 @@ export class BlockCache {
   ): Promise<number> {
     const bytes = Buffer.concat([Buffer.from(`${this.folder}\0${key}\0`), blocks]);
     const job = { bytes, signal, doing: "write to the cache" };
-    return this.#native.run("cache_admit", [limitBytes, await bootNumber(), ...numbers], job);
+    try {
+      return await this.#native.run(
+        "cache_admit",
+        [limitBytes, await bootNumber(), ...numbers],
+        job,
+      );
+    } catch (error) {
+      if (toAgentEnvError(error).code === "no_space") this.#diskFullAt = performance.now();
+      throw error;
+    }
   }
 }

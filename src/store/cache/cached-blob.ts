@@ -43,7 +43,7 @@ export interface RemoteBlob {
 export interface Blocks {
   folder: string;
   limitBytes(): Promise<number>;
-  /** While this holds, guesses would only delay what readers wait for. */
+  /** While this holds, guesses would only delay or evict what readers wait for. */
   isBusy(): boolean;
   /** Fetches and stores `length` bytes, from block `first` on. */
   fill(first: number, length: number, signal: AbortSignal): Promise<void>;
@@ -185,10 +185,10 @@ export class CachedBlob extends Source {
       const spentMs = performance.now() - since;
       const pauseMs = Math.min(SHORTEST_PAUSE_MS + spentMs / 4, LONGEST_PAUSE_MS);
       const passing = hasCode(error, "unavailable") && error.retryable;
-      const patienceMs = error.code === "no_space" ? FULL_DISK_PATIENCE_MS : 0;
+      // The write that met a full disk has made room, so it is always worth one more try.
+      if (error.code === "no_space" && waitedMs < FULL_DISK_PATIENCE_MS) return setTimeout(pauseMs);
       // Giving up just ahead of the deadline lets the error name its cause.
-      if (spentMs + 2 * pauseMs > (passing ? this.native.stalls.deadlineMs : patienceMs))
-        throw error;
+      if (!passing || spentMs + 2 * pauseMs > this.native.stalls.deadlineMs) throw error;
       await setTimeout(pauseMs);
     }
   }

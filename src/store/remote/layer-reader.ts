@@ -6,6 +6,11 @@ import type { ObjectStore } from "../objects/object-store.js";
 import { layerKeys, listLayer, type Copy } from "./layer-keys.js";
 import { PackedCopy } from "./packed.js";
 
+/** Unless it has simply gone. */
+async function markDamaged(objects: ObjectStore, key: string): Promise<void> {
+  if (await objects.read(key, 0, 1)) await objects.put(layerKeys.damaged(key), Buffer.alloc(0));
+}
+
 /** Tries twice, as bytes may have been altered on the way. Lasting damage is marked for a push. */
 async function orMarkDamaged<T>(
   objects: ObjectStore,
@@ -18,8 +23,7 @@ async function orMarkDamaged<T>(
       return read();
     });
   } catch (error) {
-    if (hasCode(error, "corrupt"))
-      await objects.put(layerKeys.damaged(key), Buffer.alloc(0)).catch(ignore);
+    if (hasCode(error, "corrupt")) await markDamaged(objects, key).catch(ignore);
     throw error;
   }
 }

@@ -44,7 +44,7 @@ export async function* pack(
   const entries = Buffer.alloc(chunksIn(ref.bytes) * ENTRY_BYTES);
   for (let at = 0; at < ref.bytes; at += PACK_STEP_BYTES) {
     const length = Math.min(PACK_STEP_BYTES, ref.bytes - at);
-    const job = { signal: o.signal, background: true, doing: "compress a layer" };
+    const job = { signal: o.signal, doing: "compress a layer" };
     const run = await source.native.fetch("chunks_pack", [source.id, at, length, CHUNK_BYTES], job);
     const framesAt = chunksIn(length) * ENTRY_BYTES;
     run.copy(entries, chunksIn(at) * ENTRY_BYTES, 0, framesAt);

@@ -36,7 +36,11 @@ export async function startProxy(target: string) {
       reply.on("error", () => answer.destroy());
       if (mishap === "lose answer") return void reply.resume().on("end", () => answer.destroy());
       answer.writeHead(reply.statusCode!, reply.headers);
-      if (mishap === "cut body" && method !== "HEAD" && Number(reply.headers["content-length"]) > 1) {
+      if (
+        mishap === "cut body" &&
+        method !== "HEAD" &&
+        Number(reply.headers["content-length"]) > 1
+      ) {
         reply.once("data", (chunk) => answer.write(chunk.subarray(0, 1), () => answer.destroy()));
       } else {
         reply.on("data", (chunk) => (proxy.fetchedBytes += chunk.length)).pipe(answer);

@@ -1,0 +1,74 @@
+import { execFileSync, spawnSync } from "node:child_process";
+import { mkdir, rm, statfs, truncate, writeFile } from "node:fs/promises";
+import { join } from "node:path";
+import { expect, onTestFinished, test, type TestContext } from "vitest";
+import { toAgentEnvError } from "../../src/common/errors.js";
+import { KiB } from "../../src/common/units.js";
+import { openBareHome } from "./support/bare-home.js";
+import { checkAftermath, prepare, scenarios, type ScenarioName } from "./support/scenarios.js";
+import { usePaths } from "./support/stores.js";
+
+const newPath = usePaths();
+
+/** A small file system, and a way to leave only so many bytes of it free. */
+async function smallDisk(t: TestContext) {
+  const path = newPath();
+  await mkdir(path);
+  const mounted = spawnSync("mount", ["-t", "tmpfs", "-o", "size=6m", "small", path]).status === 0;
+  t.skip(!mounted, "this user cannot mount a small file system");
+  onTestFinished(() => void execFileSync("umount", ["-l", path]));
+  const filler = join(path, "filler");
+  return {
+    path,
+    async leave(bytes: number) {
+      await writeFile(filler, "");
+      const { bavail, bsize } = await statfs(path);
+      await writeFile(filler, Buffer.alloc(bavail * bsize));
+      await truncate(filler, bavail * bsize - bytes);
+    },
+    free: () => rm(filler),
+  };
+}
+
+test.for(Object.keys(scenarios) as ScenarioName[])(
+  "a disk that fills at each step, under the home and the store: %s",
+  async (name, t) => {
+    const disk = await smallDisk(t);
+    const [home, store] = [`${disk.path}/home`, { url: `${disk.path}/store` }];
+    await prepare(name, home, store);
+    let failures = 0;
+    {
+      await using at = await openBareHome(home, store);
+      for (let finished = false; !finished;) {
+        await disk.leave(failures * 4 * KiB);
+        const error = await scenarios[name].act(at).catch(toAgentEnvError);
+        if (error) expect(error).toMatchObject({ code: "no_space", retryable: true });
+        await disk.free();
+        await at.check("a");
+        finished = !error;
+        if (error) failures++;
+      }
+      for (const warning of at.warnings) expect(warning.code).toBe("no_space");
+    }
+    // Deleting needs no space. A compaction that finds none is left out, and the next one makes up.
+    expect(failures > 0).toBe(name !== "delete, evict and collect");
+    await checkAftermath(name === "compaction" ? "snapshot" : name, home, store, {
+      finished: true,
+    });
+  },
+);
+
+test("a cache on a disk that is nearly full makes room by evicting", async (t) => {
+  const [disk, store] = [await smallDisk(t), { url: newPath() }];
+  await using source = await openBareHome(newPath(), store);
+  await source.take("a", null, 1, 12 * KiB);
+  await source.push("a");
+  await using small = await openBareHome(`${disk.path}/home`, store, 1024);
+  await small.check("a");
+
+  await small.gc({ cache: true });
+  await disk.leave(0);
+  await expect(small.check("a")).rejects.toMatchObject({ code: "no_space" });
+  await disk.free();
+  await small.check("a");
+});
