@@ -28,7 +28,10 @@ const USUAL_FAULT = {
   internal: "host",
 } as const;
 
-/** What went wrong. Later releases may add codes. */
+/**
+ * What went wrong. Later releases may add codes.
+ * @useDeclaredType
+ */
 export type ErrorCode = keyof typeof USUAL_FAULT;
 
 const PASSING: readonly ErrorCode[] = [
