@@ -6,6 +6,8 @@ import { CONFORMANCE, hasFirecracker, isPairingNamed, PAIRINGS } from "./pairing
 import { labPool } from "./pool.js";
 
 const NETWORKED = "test/**/*.net.test.ts";
+/** Its 500 MB in each of nine guests is what it tests, so it cannot be scaled down. */
+const TOO_LARGE = "test/core/python.test.ts";
 const SLOW_MS = 900_000;
 
 /** This seed makes all six kinds of move, and three generations, within 13 steps. */
@@ -39,7 +41,7 @@ async function standard() {
   const projects = [project("ublk", { include: ["test/volume/ublk*.test.ts"] })];
   for (const { name, env } of PAIRINGS.filter((each) => each.name !== "qemu+fuse")) {
     if (env.AGENTENV_VMM === "qemu" || (await hasFirecracker())) {
-      projects.push(project(name, { include: CONFORMANCE, env: { ...SHORT_MODEL, ...env } }));
+      projects.push(project(name, { include: [...CONFORMANCE, `!${TOO_LARGE}`], env: { ...SHORT_MODEL, ...env } }));
     } else console.warn(`Skipping ${name}: set AGENTENV_FIRECRACKER to a Firecracker binary.`);
   }
   return projects;
