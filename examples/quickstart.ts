@@ -32,7 +32,7 @@ console.log(`${vmm} on ${accelerator}, disks over ${transport}`);
 const template = await timed("template", unwrap(Template.base({ runtime })));
 await using sandbox = await timed("create", unwrap(Sandbox.create(template)));
 await unwrap(sandbox.files.write("/task/tests.sh", TESTS));
-await unwrap(sandbox.exec("yes state | head -c 100000000 > /dev/shm/state", { check: true }));
+await unwrap(sandbox.exec("dd if=/dev/urandom of=/dev/shm/state bs=1M count=100", { check: true }));
 
 await using fork = await unwrap(sandbox.fork({ count: CANDIDATES.length }));
 const { pausedMs, readyMs, dirtyMiB } = fork.timings;

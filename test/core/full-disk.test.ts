@@ -41,7 +41,7 @@ test("a full host disk fails the calls that need it, and loses nothing", async (
   for (const each of [source, child]) expect(await sh(each, "pages sum /ram/bulk")).toBe(sum);
 
   // The guest must not be told of an I/O error that is the host's.
-  expect(await failureOf(writer.exec("yes | head -c 9000000 > /big; sync"))).toMatchObject(full);
+  expect(await failureOf(writer.exec("cat /bin/busybox /bin/busybox > /big; sync"))).toMatchObject(full);
   expect(await exitOf(writer)).toMatchObject(full);
 
   await rm(filler);

@@ -24,7 +24,8 @@ if (scene === "tidy") {
   await unwrap(sandbox.snapshot({ name: folder }));
   const temporary = await unwrap(sandbox.snapshot());
   const bytes = runtime.engine.driver.copyLimitBytes;
-  await run(`yes | head -c ${bytes} > /dev/shm/bulk; echo lost > /dev/shm/note; echo x > /x; sync`);
+  await run(`dd if=/dev/zero of=/dev/shm/bulk bs=1M count=${bytes / 2 ** 20}`);
+  await run("echo lost > /dev/shm/note; echo x > /x; sync");
 
   // The news goes out in mid-fork: the source is frozen, its drain runs, and its VMMs are starting.
   const { driver } = runtime.engine;
