@@ -13,7 +13,7 @@ export interface Queueable {
 export interface StartOptions extends Queueable {
   /** For its commands, over the image's and those that it inherits. */
   env?: Env;
-  /** Labels to find it by, in {@link Sandbox.list}. They are not inherited. */
+  /** Labels to find it by, in `Sandbox.list`. They are not inherited. */
   metadata?: Readonly<Record<string, string>>;
   /** Unless given, that of the source or snapshot. A template's is `off`. */
   network?: NetworkPolicy;

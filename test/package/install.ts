@@ -1,5 +1,5 @@
-import { cp, mkdir, readFile, writeFile } from "node:fs/promises";
-import { basename, join } from "node:path";
+import { cp, writeFile } from "node:fs/promises";
+import { join } from "node:path";
 import { checkout, succeed } from "../support/built-package.js";
 
 const NOT_SOURCE = [".git", "node_modules", "dist", "native/out", "docs/reference"];
@@ -16,24 +16,15 @@ export async function copyOfCheckout(folder: string): Promise<string> {
   return folder;
 }
 
-/** npm stays offline: installing the checkout has left all that it needs in its cache. */
+/** npm asks its usual registry only for what its cache lacks. */
 export function npm(cwd: string, ...args: string[]): Promise<string> {
-  const env = { npm_config_offline: "true", npm_config_audit: "false", npm_config_fund: "false" };
+  const env = { npm_config_prefer_offline: "true", npm_config_audit: "false" };
   return succeed("npm", args, { cwd, env });
 }
 
-/** An empty project, whose lock file pins the dependencies to the releases that the cache has. */
+/** A project that has a few scripts and no dependency yet. */
 export async function newProject(folder: string): Promise<string> {
-  const lock = JSON.parse(await readFile(join(checkout, "package-lock.json"), "utf8"));
-  const project = { name: basename(folder), private: true, type: "module" };
-  const pinned = Object.entries<{ dev?: boolean }>(lock.packages).filter(([, it]) => !it.dev);
-  const packages = { ...Object.fromEntries(pinned), "": { name: project.name } };
-  await mkdir(folder);
-  await writeFile(join(folder, "package.json"), JSON.stringify(project));
-  await writeFile(
-    join(folder, "package-lock.json"),
-    JSON.stringify({ lockfileVersion: 3, packages }),
-  );
   await cp(new URL("project", import.meta.url), folder, { recursive: true });
+  await writeFile(join(folder, "package.json"), JSON.stringify({ private: true, type: "module" }));
   return folder;
 }
