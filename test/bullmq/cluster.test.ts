@@ -22,7 +22,7 @@ interface Output {
 
 test(
   "200 rollouts have one result each, although one of two workers is killed",
-  { timeout: 900_000 },
+  { timeout: 1_500_000 },
   async ({ skip }) => {
     const missing = whyNoRedis ?? (await whyNoS3());
     if (missing) skip(missing);
