@@ -20,6 +20,9 @@ function draw(_options: unknown, _params: Params, progress: Progress): string {
   return `${label.slice(0, LABEL_WIDTH).padEnd(LABEL_WIDTH)} ${bar} ${sizes}`;
 }
 
+/** A line that is written above the bars moves them, so even an unchanged one is drawn again. */
+const SCREEN = { format: draw, clearOnComplete: true, forceRedraw: true, linewrap: true };
+
 /** Progress on stderr: bars on a terminal, and elsewhere one line as each piece of work begins. */
 export class ProgressView {
   readonly #begun = new Set<string>();
@@ -36,7 +39,7 @@ export class ProgressView {
 
     const bar = this.#bars.get(key);
     if (totalBytes === null || doneBytes < totalBytes) {
-      this.#screen ??= new MultiBar({ format: draw, clearOnComplete: true, linewrap: true });
+      this.#screen ??= new MultiBar(SCREEN);
       if (bar) bar.update(progress);
       else this.#bars.set(key, this.#screen.create(1, 0, progress));
       return;
