@@ -99,6 +99,10 @@ test("so is an awkward one behind a login, which shares Debian's layer", async (
   const { manifest } = await rig.runtime.engine.snapshots.record(template.id);
   // The empty file system, one for each of the image's four, and what the boot wrote.
   expect(manifest.disks[0]!.layers).toHaveLength(6);
+  // No download is left. This comes first, since a sandbox keeps its writable top there too.
+  const { host, home } = rig.runtime.engine;
+  await host.idle();
+  expect(readdirSync(home.own.path).filter((name) => name.startsWith("scratch"))).toEqual([]);
 
   await using sandbox = await unwrap(Sandbox.create(template));
   expect(await output(sandbox, 'echo "$(id -un) $PWD $GREETING"')).toBe("nobody /srv/new a b=c");
@@ -110,7 +114,4 @@ test("so is an awkward one behind a login, which shares Debian's layer", async (
   expect(tree.filter((line) => line.includes("/odd/real/by-"))).toHaveLength(3);
   const blocks = await unwrap(sandbox.exec("stat -c %b /odd/sparse /odd/holes", { cwd: "/" }));
   expect(blocks.stdout).toBe("16\n16\n");
-  expect(
-    readdirSync(rig.runtime.engine.home.own.path).filter((name) => name.startsWith("scratch")),
-  ).toEqual([]);
 });
