@@ -127,8 +127,13 @@ export async function startLab(command: string | string[], o: LabOptions = {}): 
   };
   status.once("data", (line) => end(`${line}`.trim()));
 
+  // With a nested guest running, QEMU can fail to deliver the lab's one-shot timer, and the lab then
+  // stands still until its next interrupt. So it is sent one now and then.
+  const heartbeat = setInterval(() => status.write("."), 250);
+
   const exited = (async () => {
     await once(qemu, "exit");
+    clearInterval(heartbeat);
     await disk.settle();
     await rm(folder, { recursive: true });
     if (outcome === null) return null;
