@@ -6,7 +6,7 @@ const BAR_WIDTH = 20;
 const LABEL_WIDTH = 30;
 
 function labelOf({ phase, item = "" }: Progress): string {
-  const short = item.replace(/^sha256:([0-9a-f]{12})[0-9a-f]+$/, "$1");
+  const short = item.replace(/^(?:sha256:)?([0-9a-f]{12})[0-9a-f]{52}$/, "$1");
   return printable(`${phase} ${short}`).replaceAll("\n", " ").trimEnd();
 }
 

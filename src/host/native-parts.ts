@@ -28,14 +28,14 @@ const TOOLS: Record<string, Package> = {
 };
 
 /** Development packages, since the names of the others change with every release of a library. */
-const LIBRARIES: (Package & { file: string; module: string })[] = [
-  { file: "libfuse3", module: "fuse3", apt: "libfuse3-dev", dnf: "fuse3-devel" },
-  { file: "liburing", module: "liburing", apt: "liburing-dev", dnf: "liburing-devel" },
-  { file: "liblz4", module: "liblz4", apt: "liblz4-dev", dnf: "lz4-devel" },
-  { file: "libzstd", module: "libzstd", apt: "libzstd-dev", dnf: "libzstd-devel" },
-  { file: "libnettle", module: "nettle", apt: "nettle-dev", dnf: "nettle-devel" },
-  { file: "libslirp", module: "slirp", apt: "libslirp-dev", dnf: "libslirp-devel" },
-  { file: "libseccomp", module: "libseccomp", apt: "libseccomp-dev", dnf: "libseccomp-devel" },
+const LIBRARIES: (Package & { file: string })[] = [
+  { file: "libfuse3", apt: "libfuse3-dev", dnf: "fuse3-devel" },
+  { file: "liburing", apt: "liburing-dev", dnf: "liburing-devel" },
+  { file: "liblz4", apt: "liblz4-dev", dnf: "lz4-devel" },
+  { file: "libzstd", apt: "libzstd-dev", dnf: "libzstd-devel" },
+  { file: "libnettle", apt: "nettle-dev", dnf: "nettle-devel" },
+  { file: "libslirp", apt: "libslirp-dev", dnf: "libslirp-devel" },
+  { file: "libseccomp", apt: "libseccomp-dev", dnf: "libseccomp-devel" },
 ];
 
 export interface NativeProblem {
@@ -69,7 +69,9 @@ async function missingForBuild(): Promise<Package[]> {
     if (!(await findProgram(program))) missing.push(from);
   }
   for (const library of LIBRARIES) {
-    if (!(await run("pkg-config", ["--exists", library.module])).ok) missing.push(library);
+    // Not pkg-config, which also wants the files of libraries that this one uses privately.
+    const { output } = await run("cc", [`-print-file-name=${library.file}.so`]);
+    if (!output.startsWith("/")) missing.push(library);
   }
   return missing;
 }
