@@ -1,6 +1,5 @@
 import { z } from "zod";
-import { runtimeSchema, type InRuntime } from "../api/runtime.js";
-import { Snapshot, Template } from "../index.js";
+import { Runtime, Snapshot, Template, type InRuntime } from "../index.js";
 
 /** What {@link createE2bHandler} takes. */
 export interface E2bOptions extends InRuntime {
@@ -19,10 +18,10 @@ const origin = z.custom<Template | Snapshot | string>(
   "expected a Template, a Snapshot, or the name or id of one",
 );
 
-/** @internal The key is checked by itself, so that no message shows it. */
+/** @internal The key's form is checked apart from this, so that no message shows it. */
 export const optionsSchema = z.strictObject({
   apiKey: z.string(),
-  runtime: runtimeSchema,
+  runtime: z.custom<Runtime>((value) => value instanceof Runtime, "expected a Runtime").optional(),
   templates: z.record(z.string(), origin).default({}),
   domain: z
     .string()
