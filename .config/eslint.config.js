@@ -22,7 +22,7 @@ const FACES = 2;
 
 const zones = layers.flatMap((row, depth) =>
   row.map((folder) => {
-    const hidden = depth < FACES ? layers.slice(FACES, -1).flat() : [];
+    const hidden = depth < FACES ? layers.slice(FACES + 1, -1).flat() : [];
     const forbidden = [...layers.slice(0, depth + 1).flat(), ...hidden];
     return {
       target: `src/${folder}`,
@@ -32,13 +32,22 @@ const zones = layers.flatMap((row, depth) =>
   }),
 );
 
-const unused = ["error", { ignoreUsingDeclarations: true, ignoreRestSiblings: true }];
+const unused = [
+  "error",
+  {
+    ignoreUsingDeclarations: true,
+    ignoreRestSiblings: true,
+    argsIgnorePattern: "^_$",
+    varsIgnorePattern: "^_$",
+  },
+];
 
 export default tseslint.config(
   { ignores: ["dist", "native/out", "docs/reference"] },
   js.configs.recommended,
   tseslint.configs.recommended,
   { rules: { "no-undef": "off", "@typescript-eslint/no-unused-vars": unused } },
+  { files: ["**/*.cjs"], rules: { "@typescript-eslint/no-require-imports": "off" } },
   {
     files: ["src/**/*.ts"],
     extends: [tseslint.configs.recommendedTypeChecked],

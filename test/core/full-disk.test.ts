@@ -34,14 +34,17 @@ test("a full host disk fails the calls that need it, and loses nothing", async (
   drains.release();
 
   const full = { code: "no_space", fault: "host", retryable: true };
-  for (const call of [fork.snapshot.durable(), child.pause(), source.fork({ capture: "sealed" })]) {
+  for (const call of [fork.snapshot.durable(), child.pause(), source.snapshot()]) {
     expect(await failureOf(call)).toMatchObject(full);
   }
+  expect((await failureOf(source.fork())).code).toBe("capacity");
   expect(await processesIn(rig.folder)).toHaveLength(4);
   for (const each of [source, child]) expect(await sh(each, "pages sum /ram/bulk")).toBe(sum);
 
   // The guest must not be told of an I/O error that is the host's.
-  expect(await failureOf(writer.exec("cat /bin/busybox /bin/busybox > /big; sync"))).toMatchObject(full);
+  expect(await failureOf(writer.exec("cat /bin/busybox /bin/busybox > /big; sync"))).toMatchObject(
+    full,
+  );
   expect(await exitOf(writer)).toMatchObject(full);
 
   await rm(filler);

@@ -41,7 +41,12 @@ async function standard() {
   const projects = [project("ublk", { include: ["test/volume/ublk*.test.ts"] })];
   for (const { name, env } of PAIRINGS.filter((each) => each.name !== "qemu+fuse")) {
     if (env.AGENTENV_VMM === "qemu" || (await hasFirecracker())) {
-      projects.push(project(name, { include: [...CONFORMANCE, `!${TOO_LARGE}`], env: { ...SHORT_MODEL, ...env } }));
+      projects.push(
+        project(name, {
+          include: [...CONFORMANCE, `!${TOO_LARGE}`],
+          env: { ...SHORT_MODEL, ...env },
+        }),
+      );
     } else console.warn(`Skipping ${name}: set AGENTENV_FIRECRACKER to a Firecracker binary.`);
   }
   return projects;

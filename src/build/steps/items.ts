@@ -23,7 +23,7 @@ export interface Item {
 
 export interface Inputs {
   files: FileSource;
-  fetch(source: Extract<CopySource, { url: string }>): Promise<Download>;
+  fetch(this: void, source: Extract<CopySource, { url: string }>): Promise<Download>;
 }
 
 function oneFile(

@@ -36,7 +36,7 @@ function hashOffTheEventLoop(client: S3Client): void {
     (next) => async (args) => {
       const { body, headers } = args.request as { body: unknown; headers: Record<string, string> };
       if (Buffer.isBuffer(body) && body.length > 64 * KiB) {
-        const digest = await subtle.digest("SHA-256", body as Uint8Array<ArrayBuffer>);
+        const digest = await subtle.digest("SHA-256", body);
         headers["x-amz-content-sha256"] = Buffer.from(digest).toString("hex");
       }
       return next(args);
