@@ -30,6 +30,8 @@ struct child {
 
 pid_t spawn_program(char *const *argv, char *const *env, const char *cwd, const int *fds,
                     size_t count) {
+    if (!argv[0])
+        return -EINVAL;
     posix_spawn_file_actions_t actions;
     posix_spawnattr_t attributes;
     sigset_t none, all;
