@@ -92,7 +92,11 @@ export function bodyOf(request: IncomingMessage): AsyncIterable<Buffer> {
 /** A client may not read the reply until it has sent all of its body. */
 export function discardBody(request: IncomingMessage): void {
   // An iterator that was abandoned still listens, which keeps a stream from flowing.
-  request.removeAllListeners("readable").resume();
+  // One that ends later stops the flow again, unless there is a listener for data.
+  request
+    .removeAllListeners("readable")
+    .on("data", () => undefined)
+    .resume();
 }
 
 export async function* atMost(
