@@ -120,11 +120,13 @@ export class Epoch implements AsyncDisposable {
     this.failure.throwIfRaised();
     this.guest.detach();
     try {
-      const captured = await capture(this.#engine, this.#vm, { ...about }, mode, signal);
+      await using undo = new Cleanup();
+      const captured = undo.use(await capture(this.#engine, this.#vm, { ...about }, mode, signal));
       // Only now that the guest is frozen is the list of its look-ups complete.
       const { policy } = this.network;
       captured.checkpoint.about.network =
         policy === "off" ? undefined : { policy, known: await this.network.known() };
+      undo.move();
       return captured;
     } catch (error) {
       await this.resume();

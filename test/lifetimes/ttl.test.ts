@@ -54,7 +54,7 @@ describe("a sandbox's TTL", () => {
   /** What a paused sandbox's record says, for any process that resumes it. */
   async function savedTtl(id: string) {
     const { records } = rig.runtime.engine;
-    return (await records.claimPaused(id).finally(() => records.release(id))).ttl;
+    return (await records.claimPaused(id, {}).finally(() => records.release(id))).ttl;
   }
 
   it("kills by default, and interrupts the calls in flight", async () => {
