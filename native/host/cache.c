@@ -194,8 +194,9 @@ static int64_t admit(const struct call *call, int root, int ledger_fd) {
         uint64_t index = call_number(call, 3) + at / block_size;
         error = write_block(root, key, index, data + at, smaller(block_size, size - at));
     }
-    if (error == -ENOSPC || error == -EDQUOT)
-        evict(root, &ledger, 0, (ledger.used - adds) / 2); /* for the caller's next try */
+    /* Halves it for the caller's next try, after a count: the ledger has the failed writes too. */
+    if ((error == -ENOSPC || error == -EDQUOT) && evict(root, &ledger, UINT64_MAX, 0) == 0)
+        evict(root, &ledger, 0, ledger.used / 2);
     return error ? error : (int64_t)ledger.used;
 }
 
