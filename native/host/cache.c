@@ -14,7 +14,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "source.h"
+#include "file.h"
 
 #define LEDGER "ledger"
 #define INCOMING "incoming"
@@ -132,16 +132,6 @@ static int evict(int root, struct ledger *ledger, uint64_t most, uint64_t goal) 
     return error;
 }
 
-static int write_fully(int fd, const void *from, size_t length) {
-    for (size_t done = 0; done < length;) {
-        ssize_t n = pwrite(fd, (const uint8_t *)from + done, length - done, (off_t)done);
-        if (n < 0)
-            return -errno;
-        done += n;
-    }
-    return 0;
-}
-
 static int write_block(int root, const char *key, uint64_t index, const uint8_t *from,
                        size_t length) {
     char path[2 * KEY_BYTES];
@@ -149,7 +139,7 @@ static int write_block(int root, const char *key, uint64_t index, const uint8_t 
     int fd = openat(root, INCOMING, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
     if (fd < 0)
         return -errno;
-    int error = write_fully(fd, from, length);
+    int error = write_fully(fd, from, 0, length);
     close(fd);
     if (!error && mkdirat(root, key, 0700) < 0 && errno != EEXIST)
         error = -errno;
@@ -189,7 +179,7 @@ static int64_t admit(const struct call *call, int root, int ledger_fd) {
                     : evict(root, &ledger, adds > 0 ? most / 8 * 7 : most, most / 8 * 7);
     ledger = (struct ledger){call_number(call, 1), ledger.used + adds};
     if (!error)
-        error = write_fully(ledger_fd, &ledger, sizeof ledger);
+        error = write_fully(ledger_fd, &ledger, 0, sizeof ledger);
     for (size_t at = 0; !error && at < size; at += block_size) {
         uint64_t index = call_number(call, 3) + at / block_size;
         error = write_block(root, key, index, data + at, smaller(block_size, size - at));

@@ -24,6 +24,16 @@ int read_fully(int fd, uint8_t *to, uint64_t offset, size_t length) {
     return 0;
 }
 
+int write_fully(int fd, const void *from, uint64_t offset, size_t length) {
+    for (size_t done = 0; done < length;) {
+        ssize_t n = pwrite(fd, (const uint8_t *)from + done, length - done, (off_t)(offset + done));
+        if (n < 0)
+            return -errno;
+        done += n;
+    }
+    return 0;
+}
+
 static int file_read(struct object *object, uint8_t *to, uint64_t offset, size_t length,
                      struct stall *stall) {
     struct file *file = (struct file *)object;
@@ -60,13 +70,7 @@ static int open_pinned(struct file *file, int flags) {
 
 int file_write(struct file *file, const uint8_t *from, uint64_t offset, size_t length) {
     int error = file->fd < 0 ? open_pinned(file, O_RDWR | O_CREAT | O_EXCL) : 0;
-    for (size_t done = 0; !error && done < length;) {
-        ssize_t n = pwrite(file->fd, from + done, length - done, (off_t)(offset + done));
-        if (n < 0)
-            return -errno;
-        done += n;
-    }
-    return error;
+    return error ? error : write_fully(file->fd, from, offset, length);
 }
 
 void file_punch(struct file *file, uint64_t offset, uint64_t length) {

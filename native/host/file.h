@@ -18,5 +18,6 @@ int file_next_data(struct file *file, uint64_t from, uint64_t *start, uint64_t *
 
 /* Reads all of `length`, or fails; -ENODATA at the end of the file. */
 int read_fully(int fd, uint8_t *to, uint64_t offset, size_t length);
+int write_fully(int fd, const void *from, uint64_t offset, size_t length);
 
 #endif

@@ -211,12 +211,12 @@ OPERATION(table_triples) {
     return context_publish(call->context, buffer);
 }
 
-/* Quick. [table, 0 for the bytes that are not zeros or 1 for the number of extents] */
-OPERATION(table_measure) {
+/* Quick. [table]. The bytes that it maps which are not zeros. */
+OPERATION(table_data_bytes) {
     struct table *table = call_object(call, 0, &table_type);
     if (!table)
         return -EBADF;
-    int64_t result = (int64_t)(call_number(call, 1) ? table->count : table->data_bytes);
+    int64_t result = (int64_t)table->data_bytes;
     object_release(table);
     return result;
 }

@@ -31,11 +31,7 @@ export class Table extends Source {
 
   /** How many bytes it maps that are not zeros. */
   get dataBytes(): number {
-    return this.native.call("table_measure", [this.id, 0]);
-  }
-
-  get extentCount(): number {
-    return this.native.call("table_measure", [this.id, 1]);
+    return this.native.call("table_data_bytes", [this.id]);
   }
 
   /** The same ranges as zeros, keeping no source alive. */
