@@ -1,7 +1,7 @@
 import { mkdir, readdir, readFile, rename, rm, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { ignoring } from "../../src/common/errors.js";
-import { AgentEnvError, type Sandbox } from "../../src/index.js";
+import type { Sandbox } from "../../src/index.js";
 import { Model } from "../../test/support/model.js";
 
 /**
@@ -15,7 +15,7 @@ export class Ledger {
     const folder = join(this.folder, key);
     const entry = process.hrtime.bigint().toString().padStart(24, "0");
     await mkdir(folder, { recursive: true });
-    await writeFile(`${folder}.${process.pid}`, model.toBytes());
+    await writeFile(`${folder}.${process.pid}`, JSON.stringify(model.stamps));
     await rename(`${folder}.${process.pid}`, join(folder, entry));
     const stored = await store();
     for (const earlier of (await readdir(folder)).filter((each) => each < entry)) {
@@ -26,16 +26,11 @@ export class Ledger {
 
   /** The model that a sandbox agrees with. It throws if there is none. */
   async recognise(key: string, sandbox: Sandbox): Promise<Model> {
-    for (const entry of (await readdir(join(this.folder, key))).sort().reverse()) {
-      const bytes = await readFile(join(this.folder, key, entry)).catch(ignoring("ENOENT"));
-      if (!bytes) continue;
-      try {
-        await Model.fromBytes(bytes).check(sandbox);
-        return Model.fromBytes(bytes);
-      } catch (error) {
-        if (error instanceof AgentEnvError) throw error;
-      }
+    const seen = await Model.read(sandbox);
+    for (const entry of await readdir(join(this.folder, key))) {
+      const text = await readFile(join(this.folder, key, entry), "utf8").catch(ignoring("ENOENT"));
+      if (text && !new Model(JSON.parse(text)).difference(seen)) return seen;
     }
-    throw new Error(`${key} came back as it never was stored`);
+    throw new Error(`${key} came back as it never was stored: ${seen.stamps.join(" ")}`);
   }
 }

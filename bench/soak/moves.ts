@@ -10,7 +10,7 @@ interface Life {
   model: Model;
 }
 
-const [MOST_ALIVE, MOST_SAVED, MOST_SHARED] = [3, 3, 4];
+const [MOST_ALIVE, MOST_SAVED, MOST_SHARED, MOST_CHILDREN] = [3, 3, 4, 6];
 
 /** One process's sandboxes and snapshots, their models, and the random things that happen to them. */
 export class Player {
@@ -34,7 +34,7 @@ export class Player {
         30,
         async ({ sandbox, model }, signal) => {
           const o = {
-            count: 1 + this.random(3),
+            count: 1 + this.random(MOST_CHILDREN),
             capture: this.#pick(["live", "live", "sealed"] as const),
           };
           const fork = await unwrap(sandbox.fork({ ...o, signal }));

@@ -3,6 +3,7 @@ import { setTimeout } from "node:timers/promises";
 import { hasCode } from "../../src/common/errors.js";
 import { Runtime, unwrap, type ErrorCode } from "../../src/index.js";
 import { seeded } from "../../test/support/seeded.js";
+import { useHelper } from "../../test/support/use-helper.js";
 import { Ledger } from "./ledger.js";
 import { Player } from "./moves.js";
 import { ownResources, type News, type Resources } from "./resources.js";
@@ -21,6 +22,9 @@ const WARM_UP_MOVES = 30;
 
 let stopping = false;
 process.once("message", () => (stopping = true));
+// Without its main process, as after a failure elsewhere, it must not play on.
+process.once("disconnect", () => stopping || process.exit(1));
+if (process.env.SOAK_HELPER) useHelper(process.env.SOAK_HELPER);
 await using runtime = await unwrap(Runtime.open({ home, store }));
 runtime.on("warning", (warning) => {
   if (hasCode(warning, "host_unsupported", "snapshot_lost")) return;
@@ -31,13 +35,14 @@ await tell({ folder: runtime.engine.host.folder.path });
 const player = new Player(runtime, templateId, new Ledger(ledger), seeded(Number(seed)));
 
 async function outcomeOf(move: string, work: Promise<void>): Promise<string> {
-  const lost: ErrorCode[] = ["vmm_lost", "snapshot_lost"];
   try {
     await work;
     return "ok";
   } catch (error) {
-    if (hasCode(error, "aborted", ...(RACED[move] ?? []), ...(player.sabotaged ? lost : [])))
-      return error.code;
+    if (hasCode(error, "aborted", ...(RACED[move] ?? []))) return error.code;
+    // A VMM that hangs, or dies by itself, is `vmm_lost` too.
+    const killed = hasCode(error, "vmm_lost") && error.message.includes("SIGKILL");
+    if (player.sabotaged && (killed || hasCode(error, "snapshot_lost"))) return error.code;
     throw new Error(`${move} failed`, { cause: error });
   }
 }

@@ -1,8 +1,8 @@
 import { execFileSync } from "node:child_process";
 import { existsSync, mkdirSync, readFileSync, renameSync } from "node:fs";
 import { basename, join } from "node:path";
-import { fileURLToPath } from "node:url";
 import { sha256 } from "../../src/common/ids.js";
+import { nativePath } from "../../src/host/paths.js";
 import { unwrap, type Runtime, type Sandbox } from "../../src/index.js";
 import { testCache } from "./cache.js";
 
@@ -11,9 +11,9 @@ export async function sh(sandbox: Sandbox, command: string): Promise<string> {
   return (await unwrap(sandbox.exec(command, { check: true }))).stdout.replace(/\n$/, "");
 }
 
-/** Compiles a C file for guests, once. */
-export function guestProgram(source: URL): Buffer {
-  const path = fileURLToPath(source);
+/** Compiles a C file for guests, once. Its path is from the checkout's root, as a bundle has no other. */
+export function guestProgram(source: string, compiler = "cc"): Buffer {
+  const path = join(nativePath("../.."), source);
   const built = join(
     testCache,
     `${basename(path, ".c")}-${sha256(readFileSync(path)).slice(0, 12)}`,
@@ -21,7 +21,7 @@ export function guestProgram(source: URL): Buffer {
   if (!existsSync(built)) {
     const draft = `${built}.${process.pid}`;
     mkdirSync(testCache, { recursive: true });
-    execFileSync("cc", ["-O2", "-static", "-s", "-D_GNU_SOURCE", "-o", draft, path]);
+    execFileSync(compiler, ["-O2", "-static", "-s", "-D_GNU_SOURCE", "-o", draft, path]);
     renameSync(draft, built);
   }
   return readFileSync(built);
@@ -29,9 +29,7 @@ export function guestProgram(source: URL): Buffer {
 
 /** Gives the guest `pages` (see pages.c), and in /ram a file system that is nothing but memory. */
 export async function installPages(sandbox: Sandbox): Promise<void> {
-  await unwrap(
-    sandbox.files.write("/bin/pages", guestProgram(new URL("pages.c", import.meta.url))),
-  );
+  await unwrap(sandbox.files.write("/bin/pages", guestProgram("test/support/pages.c")));
   await sh(
     sandbox,
     "chmod +x /bin/pages; mkdir /ram; mount -t tmpfs -o size=95%,huge=within_size ram /ram",
