@@ -1,9 +1,12 @@
 /* A runtime's one FUSE mount, and the threads that serve it. Mounting goes through fusermount3,
  * started here by posix_spawn: libfuse would fork, which stalls a large process. */
 #include <errno.h>
+#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -25,6 +28,7 @@ struct server {
     struct object object;
     struct fuse_session *session;
     bool mounted;
+    int epoll, stopping; /* descriptors, or -1 */
     size_t worker_count;
     struct worker workers[MOST_THREADS];
     char path[];
@@ -74,30 +78,55 @@ static int mount_folder(struct server *server, int log) {
     return result;
 }
 
-/* A worker can be cancelled only while it waits for a request, when it holds nothing. */
+static int watch_requests(const struct server *server, int operation) {
+    struct epoll_event event = {.events = EPOLLIN | EPOLLONESHOT};
+    return epoll_ctl(server->epoll, operation, fuse_session_fd(server->session), &event);
+}
+
+/* Threads that block in a read of /dev/fuse are woken in rotation, each with cold buffers. epoll
+ * wakes the one that waited last, so a run of requests stays in one CPU's cache. */
 static void *work(void *argument) {
     struct worker *worker = argument;
-    struct fuse_session *session = worker->server->session;
+    struct server *server = worker->server;
     for (;;) {
-        int received = fuse_session_receive_buf(session, &worker->buffer);
+        struct epoll_event event;
+        if (epoll_wait(server->epoll, &event, 1, -1) < 1)
+            continue;
+        if (event.data.ptr == &server->stopping)
+            return NULL;
+        int received = fuse_session_receive_buf(server->session, &worker->buffer);
         if (received == 0 || received == -EBADF)
             return NULL;
-        pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, NULL);
+        watch_requests(server, EPOLL_CTL_MOD);
         if (received > 0)
-            fuse_session_process_buf(session, &worker->buffer);
-        pthread_setcancelstate(PTHREAD_CANCEL_ENABLE, NULL);
+            fuse_session_process_buf(server->session, &worker->buffer);
     }
+}
+
+static int open_epoll(struct server *server) {
+    struct epoll_event stop = {.events = EPOLLIN, .data.ptr = &server->stopping};
+    bool failed = (server->epoll = epoll_create1(EPOLL_CLOEXEC)) < 0 ||
+                  (server->stopping = eventfd(0, EFD_CLOEXEC)) < 0 ||
+                  epoll_ctl(server->epoll, EPOLL_CTL_ADD, server->stopping, &stop) < 0 ||
+                  fcntl(fuse_session_fd(server->session), F_SETFL, O_NONBLOCK) < 0 ||
+                  watch_requests(server, EPOLL_CTL_ADD) < 0;
+    return failed ? -errno : 0;
 }
 
 static void server_stop(struct object *object) {
     struct server *server = (struct server *)object;
-    for (size_t i = 0; i < server->worker_count; i++)
-        pthread_cancel(server->workers[i].thread);
+    if (server->worker_count > 0)
+        eventfd_write(server->stopping, 1);
     for (size_t i = 0; i < server->worker_count; i++) {
         pthread_join(server->workers[i].thread, NULL);
         free(server->workers[i].buffer.mem);
     }
     server->worker_count = 0;
+    if (server->epoll >= 0)
+        close(server->epoll);
+    if (server->stopping >= 0)
+        close(server->stopping);
+    server->epoll = server->stopping = -1;
     if (server->session)
         fuse_session_destroy(server->session);
     server->session = NULL;
@@ -123,15 +152,14 @@ static int start(struct server *server, const struct call *call) {
         close(fd);
         return -EIO;
     }
-    while (server->worker_count < smaller(call_number(call, 0), MOST_THREADS)) {
+    int error = open_epoll(server);
+    while (!error && server->worker_count < smaller(call_number(call, 0), MOST_THREADS)) {
         struct worker *worker = &server->workers[server->worker_count];
         worker->server = server;
-        int error = thread_start(&worker->thread, "ae-fuse", work, worker);
-        if (error)
-            return error;
-        server->worker_count++;
+        error = thread_start(&worker->thread, "ae-fuse", work, worker);
+        server->worker_count += !error;
     }
-    return 0;
+    return error;
 }
 
 /* Job. [threads, a descriptor for fusermount3's messages] and the folder to mount on. */
@@ -140,6 +168,7 @@ OPERATION(fuse_mount) {
     if (!server)
         return -ENOMEM;
     memcpy(server->path, call->bytes, call->size);
+    server->epoll = server->stopping = -1;
     int error = start(server, call);
     if (!error)
         return context_publish(call->context, server);
