@@ -7,6 +7,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include "lull.h"
 #include "source.h"
 
 /* Background work yields to page faults, yet still advances on a host that is flat out. */
@@ -23,6 +24,7 @@ struct job {
     bool background;
     atomic_bool cancelled;
     sem_t resumed;
+    struct lull lull;
     double input[];
 };
 
@@ -30,10 +32,13 @@ static void job_cancel(struct object *object) {
     struct job *job = (struct job *)object;
     job->cancelled = true;
     sem_post(&job->resumed);
+    lull_cut(&job->lull);
 }
 
 static void job_destroy(struct object *object) {
-    sem_destroy(&((struct job *)object)->resumed);
+    struct job *job = (struct job *)object;
+    sem_destroy(&job->resumed);
+    lull_destroy(&job->lull);
 }
 
 static const struct object_type job_type = {.destroy = job_destroy, .stop = job_cancel};
@@ -45,6 +50,11 @@ uint64_t call_number(const struct call *call, size_t index) {
 
 void *call_object(const struct call *call, size_t index, const struct object_type *type) {
     return context_get(call->context, call_number(call, index), type);
+}
+
+void call_give_way(struct call *call) {
+    if (call->job->background)
+        lull_begin(&call->job->lull);
 }
 
 bool call_cancelled(const struct call *call) {
@@ -84,6 +94,7 @@ static void *job_main(void *argument) {
     if (job->background)
         setpriority(PRIO_PROCESS, gettid(), getpriority(PRIO_PROCESS, 0) + BACKGROUND_NICENESS);
     int64_t result = job->run(&job->call);
+    lull_end(&job->lull);
     context_forget(context, id);
     object_release(job);
     context_emit(context,
@@ -113,6 +124,7 @@ EXPORT double ae_start(struct context *context, operation run, const double *num
     job->background = background;
     job->call = (struct call){context, job->input, count, copy, size, job};
     sem_init(&job->resumed, 0, 0);
+    lull_init(&job->lull);
 
     int64_t id = context_publish(context, object_retain(job));
     int error = id > 0 && context_enter(context) ? 0 : -ESHUTDOWN;
