@@ -1,5 +1,5 @@
 /* Runs between the host process and each program that it starts. It does all that it is asked, or
- * exits with 127 and the reason: src/vmm/confinement.ts finds out what a host allows.
+ * exits with 127 and the reason: src/vmm/confine/ finds out what a host allows.
  *
  *   agentenv-launcher --parent PID [OPTION...] -- PROGRAM ARGUMENT...
  *     --oom-score N         how soon the OOM killer takes it

@@ -1,5 +1,5 @@
 import { abortable } from "../common/abort.js";
-import { allSettled, ignore } from "../common/async.js";
+import { allSettled } from "../common/async.js";
 import { Cleanup } from "../common/cleanup.js";
 import { AgentEnvError, hasCode } from "../common/errors.js";
 import { Failure } from "../common/failure.js";
@@ -16,19 +16,13 @@ import type { CaptureMode } from "./capture.js";
 import type { Claimed, Engine, State } from "./engine.js";
 import { Epoch, type Branch } from "./epoch.js";
 import { killById } from "./kill.js";
+import { Life } from "./life.js";
 import type { LifecycleKind } from "./lifecycle.js";
 import { Meter, type SandboxMetrics } from "./metrics.js";
-import { commandDefaults, policyOf, type StartRequest } from "./settings.js";
+import { commandDefaults, policyOf, withEnv, type StartRequest } from "./settings.js";
 import { Ttl } from "./ttl.js";
 import { Turns } from "./turns.js";
 import { Pool } from "./warm-pool.js";
-
-/** While a sandbox has a guest: that guest, and the snapshot that it last came from or made. */
-interface Life {
-  epoch: Epoch;
-  watch: Disposable;
-  about: Description;
-}
 
 /** After a pause at the end of a TTL has failed, as on a full disk. */
 const EXPIRE_AGAIN_MS = 10_000;
@@ -79,8 +73,7 @@ export class Machine implements Claimed {
     const seat = undo.use(warm?.seat ?? request.seat ?? (await engine.admission.admitOne(request)));
     const id = warm?.id ?? newId("sbx");
     const facts = { id, createdAt: new Date().toISOString(), metadata, forkIndex };
-    const inherited = checkpoint.about.context;
-    const context = { ...inherited, env: { ...inherited.env, ...env } };
+    const context = withEnv(checkpoint.about.context, env);
     const machine = new Machine(engine, facts, context);
     machine.#policy = request.network ?? policyOf(checkpoint.about);
     machine.#ttl.record = { leftMs: ttlMs, onExpire };
@@ -146,7 +139,11 @@ export class Machine implements Claimed {
       await this.#meter.read(this.epoch);
       await o.before?.();
       const life = this.#running();
-      await using branch = await life.epoch.branch(this.#describe(life), mode, o.signal);
+      await using branch = await life.epoch.branch(
+        life.describeNext(this.#context),
+        mode,
+        o.signal,
+      );
       const used = use(branch);
       await branch.resumed;
       life.about = branch.checkpoint.about;
@@ -168,12 +165,7 @@ export class Machine implements Claimed {
       await using undo = new Cleanup();
       if (this.#state === "paused") await this.#claimPaused(undo, signal);
       const seat = this.#seat ?? undo.use(await this.engine.admission.admitOne({ signal }));
-      const earlier = to.about.context;
-      const context = {
-        ...this.#context,
-        ...earlier,
-        env: { ...earlier.env, ...this.#context.env },
-      };
+      const context = withEnv({ ...this.#context, ...to.about.context }, this.#context.env);
       const epoch = undo.use(await this.#restore(to, context, { signal }));
       if (this.#state === "crashed") await this.engine.records.claim(this.facts);
       if (this.#life) await this.#meter.read(this.#life.epoch);
@@ -260,11 +252,6 @@ export class Machine implements Claimed {
     throw this.#state === "crashed" && this.#error ? this.#error : this.#wrongState();
   }
 
-  #describe({ about }: Life): Description {
-    const createdAt = new Date().toISOString();
-    return { ...about, id: newId("snp"), parentId: about.id, createdAt, context: this.#context };
-  }
-
   #restore(checkpoint: Checkpoint, context: Context, o: StartRequest): Promise<Epoch> {
     const defaults = commandDefaults(context, this.facts);
     return Epoch.restore(this.engine, checkpoint, {
@@ -290,7 +277,11 @@ export class Machine implements Claimed {
     return this.#track("pause", async () => {
       const { engine, facts } = this;
       const life = this.#running();
-      await using captured = await life.epoch.stop(this.#describe(life), "sealed", signal);
+      await using captured = await life.epoch.stop(
+        life.describeNext(this.#context),
+        "sealed",
+        signal,
+      );
       try {
         const manifest = await abortable(captured.checkpoint.commit(engine.layers), signal);
         await engine.records.writePaused({ facts, manifest, ttl });
@@ -342,10 +333,10 @@ export class Machine implements Claimed {
     this.#context = context;
     this.#error = null;
     this.engine.claimed.set(this.id, this);
-    const life: Life = { epoch, about, watch: { [Symbol.dispose]: ignore } };
+    const life = new Life(epoch, about);
     this.#life = life;
     this.#setState("running");
-    life.watch = epoch.failure.watch((error) => this.#crash(life, error));
+    life.onCrash((error) => this.#crash(life, error));
   }
 
   #crash(life: Life, error: AgentEnvError): void {
@@ -364,8 +355,7 @@ export class Machine implements Claimed {
   async #endLife(how: string): Promise<void> {
     const life = this.#life;
     this.#life = null;
-    life?.watch[Symbol.dispose]();
-    await life?.epoch.end(new AgentEnvError("interrupted", `Sandbox ${this.id} was ${how}`));
+    await life?.end(`Sandbox ${this.id} was ${how}`);
   }
 
   async #killOwn(): Promise<void> {

@@ -24,6 +24,11 @@ export interface StartRequest extends Settings {
   signal?: AbortSignal;
 }
 
+/** `env` wins over the variables that the context has. */
+export function withEnv(context: Context, env?: Context["env"]): Context {
+  return { ...context, env: { ...context.env, ...env } };
+}
+
 export function commandDefaults(
   { image, env }: Context,
   { id, forkIndex }: SandboxFacts,

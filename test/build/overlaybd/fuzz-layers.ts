@@ -3,19 +3,17 @@
  * named by the first argument. Usage: fuzz-layers.ts LIBRARY SEED RUNS
  */
 import { readFileSync, writeFileSync } from "node:fs";
-import { createRequire } from "node:module";
 import { packLayer } from "../../../src/build/overlaybd/pack.js";
 import { hasCode } from "../../../src/common/errors.js";
 import { Layer } from "../../../src/volume/layer.js";
 import { readLayer } from "../../../src/volume/read-layer.js";
 import { Source } from "../../../src/volume/source.js";
 import { Table, ZEROS } from "../../../src/volume/table.js";
+import { useHelper } from "../../support/use-helper.js";
 import { openWorkspace } from "../../support/workspace.js";
 
 const [library, seed, runs] = process.argv.slice(2);
-const koffi = createRequire(import.meta.url)("koffi");
-const load = koffi.load;
-koffi.load = () => load(library);
+useHelper(library);
 
 let state = Number(seed);
 const below = (limit: number) => (state = (state * 48_271) % 0x7fffffff) % limit;

@@ -1,0 +1,34 @@
+import { ignore } from "../common/async.js";
+import { AgentEnvError } from "../common/errors.js";
+import { newId } from "../common/ids.js";
+import type { Description } from "../store/checkpoint.js";
+import type { Context } from "../store/manifest.js";
+import type { Epoch } from "./epoch.js";
+
+/** While a sandbox has a guest: that guest, and the snapshot that it last came from or made. */
+export class Life {
+  #watch: Disposable = { [Symbol.dispose]: ignore };
+
+  constructor(
+    readonly epoch: Epoch,
+    public about: Description,
+  ) {}
+
+  /** Calls back if the guest fails before `end`, and at once if it has failed already. */
+  onCrash(crashed: (error: AgentEnvError) => void): void {
+    this.#watch = this.epoch.failure.watch(crashed);
+  }
+
+  /** The snapshot that a capture would make now. */
+  describeNext(context: Context): Description {
+    const { about } = this;
+    const createdAt = new Date().toISOString();
+    return { ...about, id: newId("snp"), parentId: about.id, createdAt, context };
+  }
+
+  /** The guest's pending calls fail as `interrupted`, with this message. */
+  end(message: string): Promise<void> {
+    this.#watch[Symbol.dispose]();
+    return this.epoch.end(new AgentEnvError("interrupted", message));
+  }
+}
