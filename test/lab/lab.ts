@@ -83,7 +83,8 @@ async function machineArguments(kernel: string, o: LabOptions): Promise<string[]
     ...["-nodefaults", "-no-user-config", "-no-reboot", "-display", "none", "-serial", "stdio"],
     ...["-machine", "q35,sata=off,smbus=off,i8042=off", "-accel", "tcg,tb-size=512"],
     // Emulated, `rep movsb` moves a byte at a time, and a fifth level slows each page walk.
-    ...["-cpu", "max,erms=off,fsrm=off,la57=off"],
+    // `cmpxchg16b` would crash the lab and its guests now and then: see EMULATED_KERNEL_ARGUMENTS.
+    ...["-cpu", "max,erms=off,fsrm=off,la57=off,cx16=off"],
     ...["-smp", `${o.cpus ?? 1}`, "-m", `${o.memoryMiB ?? 3072}`],
     ...["-kernel", join(kernel, "vmlinuz"), "-initrd", "initramfs"],
     ...["-append", commandLine.join(" ")],
