@@ -7,16 +7,14 @@ import { AgentEnvError, hasCode, toAgentEnvError } from "../common/errors.js";
 import type { Runtime } from "../index.js";
 import { redisError } from "./connection.js";
 import { runGroup, type Callbacks } from "./group.js";
-import { Lease } from "./lease.js";
+import { Lease, type LeaseTerms } from "./lease.js";
 import { errorRecord, groupIdOf, groupSchema, parseRecord, reviveError } from "./records.js";
 import type { Group, Outcome } from "./records.js";
 import { Room } from "./room.js";
 
-export interface IntakeOptions extends Callbacks {
+export interface IntakeOptions extends Callbacks, LeaseTerms {
   runtime: Runtime;
   concurrency: number;
-  leaseMs: number;
-  warn(this: void, warning: AgentEnvError): void;
 }
 
 /** Longer than a job's first back-off, so that a healthy worker gets the next try. */
@@ -88,7 +86,7 @@ export class Intake {
     this.#wanted = 1;
     if (!job) return;
     const started = deferred();
-    const lease = new Lease(job, token, this.#o.leaseMs, this.#o.warn);
+    const lease = new Lease(job, token, this.#o);
     const running = this.#handle(lease, started.resolve)
       .catch((error: unknown) => this.#o.warn(toAgentEnvError(error)))
       .finally(() => {

@@ -1,9 +1,16 @@
 import type { Job } from "bullmq";
 import { AgentEnvError } from "../common/errors.js";
 import { ask, redisError } from "./connection.js";
-import { errorRecord, FORMAT, type Group, type Outcome, type Report } from "./records.js";
+import type { Expiries } from "./expiries.js";
+import { errorRecord, FORMAT, keepMsOf, type Group, type Outcome, type Report } from "./records.js";
 
 const RENEWALS_PER_LEASE = 4;
+
+export interface LeaseTerms {
+  leaseMs: number;
+  expiries: Expiries;
+  warn(this: void, warning: AgentEnvError): void;
+}
 
 /**
  * A job that this worker holds. Redis accepts its end only with the token of the current lock, so
@@ -12,12 +19,14 @@ const RENEWALS_PER_LEASE = 4;
 export class Lease implements Disposable {
   readonly job: Job;
   readonly #token: string;
+  readonly #expiries: Expiries;
   readonly #renewing: NodeJS.Timeout;
   readonly #lost = new AbortController();
 
-  constructor(job: Job, token: string, leaseMs: number, warn: (warning: AgentEnvError) => void) {
+  constructor(job: Job, token: string, { leaseMs, expiries, warn }: LeaseTerms) {
     this.job = job;
     this.#token = token;
+    this.#expiries = expiries;
     const renew = async (): Promise<void> => {
       if (await job.extendLock(token, leaseMs)) return;
       this.#lost.abort(new AgentEnvError("interrupted", `The lease on ${job.id} ran out`));
@@ -38,14 +47,16 @@ export class Lease implements Disposable {
 
   async complete(outcomes: Outcome[]): Promise<void> {
     const report: Report = { format: FORMAT, outcomes };
-    await ask("return the results", this.job.moveToCompleted(report, this.#token, false));
+    await this.#end("return the results", () =>
+      this.job.moveToCompleted(report, this.#token, false),
+    );
   }
 
   /** With `retry`, BullMQ runs the group again while it has attempts left. */
   async fail(error: AgentEnvError, { retry }: { retry: boolean }): Promise<void> {
     const reason = new Error(JSON.stringify(errorRecord(error)));
     if (!retry) reason.name = "UnrecoverableError";
-    await ask("report a failure", this.job.moveToFailed(reason, this.#token, false));
+    await this.#end("report a failure", () => this.job.moveToFailed(reason, this.#token, false));
   }
 
   /** Spares the next attempt the rollouts that are settled. */
@@ -60,5 +71,11 @@ export class Lease implements Disposable {
 
   [Symbol.dispose](): void {
     clearInterval(this.#renewing);
+  }
+
+  async #end(doing: string, move: () => Promise<unknown>): Promise<void> {
+    const { id, data } = this.job as Job<unknown>;
+    const keepMs = keepMsOf(data);
+    await ask(doing, id && keepMs ? this.#expiries.set(id, keepMs).then(move) : move());
   }
 }

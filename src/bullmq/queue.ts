@@ -105,15 +105,13 @@ export class RolloutQueue<Input = unknown, Output = unknown> implements AsyncDis
         from: await shared(from, signal),
         count,
         start,
+        keepMs,
         settled: {},
       };
-      const keep = { age: Math.ceil(keepMs / 1000) };
       const adding = this.#queue.add("group", data, {
         jobId: records.jobIdOf(id),
         attempts,
         backoff: { type: "exponential", delay: FIRST_RETRY_MS },
-        removeOnComplete: keep,
-        removeOnFail: keep,
       });
       await this.#closed.race(ask("queue the group", adding, signal));
       return id;

@@ -39,10 +39,17 @@ export const groupSchema = z.object({
   input: z.unknown().optional(),
   /** For `Sandbox.create`, which checks it. */
   start: z.record(z.string(), z.unknown()),
+  /** How long its results stay. Without it, the job's own options decide. */
+  keepMs: z.number().positive().optional(),
   /** By index, the outcomes that earlier attempts settled. */
   settled: z.record(z.string(), outcomeSchema),
 });
 export type Group = z.infer<typeof groupSchema>;
+
+/** Also of a group that is otherwise unreadable, whose failure must expire too. */
+export function keepMsOf(data: unknown): number | undefined {
+  return groupSchema.pick({ keepMs: true }).safeParse(data).data?.keepMs;
+}
 
 export const reportSchema = z.object({
   format: z.literal(FORMAT),

@@ -13,6 +13,7 @@ import { Runtime, unwrap } from "../index.js";
 import type { Abortable, AgentEnvError, InRuntime, R, Sandbox } from "../index.js";
 import { ask, bullOptions, connected, hangUp, loadBullMq, queueShape } from "./connection.js";
 import { redisError, type QueueOptions } from "./connection.js";
+import { Expiries } from "./expiries.js";
 import type { Callbacks, Rollout, RolloutTask } from "./group.js";
 import { Intake, type IntakeOptions } from "./intake.js";
 
@@ -81,9 +82,10 @@ export class RolloutWorker extends EventEmitter<WorkerEvents> implements AsyncDi
       undo.defer(() => hangUp(worker.close(true), worker));
       await connected(worker, o.signal);
       await ask("watch for dead workers", worker.startStalledCheckTimer(), o.signal);
+      const expiries = await ask("connect to Redis", Expiries.open(worker), o.signal);
       undo.move();
       const concurrency = o.concurrency ?? 2 * availableParallelism();
-      return new RolloutWorker(worker, { ...o, runtime, concurrency });
+      return new RolloutWorker(worker, { ...o, runtime, concurrency, expiries });
     });
   }
 

@@ -1,6 +1,6 @@
 import { randomUUID } from "node:crypto";
 import { Queue } from "bullmq";
-import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
+import { afterAll, beforeAll, describe, expect, onTestFinished, test, vi } from "vitest";
 import { RolloutQueue, RolloutWorker, type WorkerOptions } from "../../src/bullmq/index.js";
 import { deferred } from "../../src/common/async.js";
 import { Runtime, Sandbox, unwrap, type RuntimeOptions } from "../../src/index.js";
@@ -159,6 +159,26 @@ describe.skipIf(whyNoRedis)(`rollouts on one host ${whyNoRedis ?? ""}`, () => {
       },
     });
     expect(await values(await add())).toEqual(["second"]);
+  });
+
+  test("each group's results are kept for its own keepMs", async () => {
+    const { queue, serve, add } = await openQueue();
+    await serve({});
+    const outcome = async (id: string) =>
+      (await queue.results(id)).match(
+        () => "kept",
+        ({ message }) => (message.includes("no group") ? "gone" : "kept"),
+      );
+    const finish = async (keepMs: number) => {
+      const ids = [await add({ keepMs }), await add({ keepMs, from: "absent" })];
+      await Promise.all(ids.map(outcome));
+      return ids;
+    };
+    const earlier = [...(await finish(3_600_000)), ...(await finish(60_000))];
+    vi.useFakeTimers({ toFake: ["Date"], now: Date.now() + 120_000, shouldAdvanceTime: true });
+    onTestFinished(() => void vi.useRealTimers());
+    await finish(60_000);
+    expect(await Promise.all(earlier.map(outcome))).toEqual(["kept", "kept", "gone", "gone"]);
   });
 
   test("waits end on an abort, on close, and for an unknown group", async () => {
