@@ -2,6 +2,7 @@ import { AgentEnvError } from "../../common/errors.js";
 import { unwrap, type Files } from "../../index.js";
 import { Refusal } from "../http.js";
 import { keptAlive } from "../rpc/keepalive.js";
+import { LongList } from "../rpc/long-list.js";
 import { serve } from "../rpc/server.js";
 import type { Account } from "./accounts.js";
 import { entryAt, requireFolder, toEntry } from "./entry.js";
@@ -9,7 +10,7 @@ import { filesystemService, type WatchRequest } from "./filesystem-protocol.js";
 import type { Visit } from "./inside.js";
 import { watchFolder, type Watch } from "./watch.js";
 
-/** A listing is one message, which is encoded without a break for other work. */
+/** A listing is one message, which a client holds and decodes whole. */
 const MOST_ENTRIES = 50_000;
 
 /** The files, the caller's account, and what `given` means to that account. */
@@ -64,7 +65,7 @@ export const filesystemRoutes = serve<typeof filesystemService, Visit>(filesyste
     if (found.length > MOST_ENTRIES) {
       throw new Refusal(400, `The listing has over ${MOST_ENTRIES} entries: ask for less depth`);
     }
-    return { entries: found.map(toEntry) };
+    return LongList.of(found, toEntry);
   },
 
   async *WatchDir(request, call) {
@@ -80,7 +81,7 @@ export const filesystemRoutes = serve<typeof filesystemService, Visit>(filesyste
   },
 
   GetWatcherEvents({ watcherId }, { inside }) {
-    return Promise.resolve({ events: inside.watchers.take(watcherId) });
+    return Promise.resolve(LongList.of(inside.watchers.take(watcherId), (change) => change));
   },
 
   async RemoveWatcher({ watcherId }, { inside }) {

@@ -15,6 +15,7 @@ import { hasCode } from "../../common/errors.js";
 import { MiB } from "../../common/units.js";
 import { bodyOf, cutShort, header, toRefusal, type Exchange } from "../http.js";
 import { describe, type Decoded, type Init, type Method, type Service } from "./describe.js";
+import { LongList } from "./long-list.js";
 
 /** What a method gets beside its input. */
 export type Call<Context> = Context & {
@@ -25,6 +26,8 @@ export type Call<Context> = Context & {
   keepaliveMs: number;
 };
 
+type UnaryReply<T> = T | (NonNullable<T[keyof T]> extends (infer Item)[] ? LongList<Item> : never);
+
 export type Implementation<S extends Service, Context> = {
   [K in keyof S["methods"]]: S["methods"][K] extends infer M extends Method
     ? (
@@ -34,9 +37,17 @@ export type Implementation<S extends Service, Context> = {
         call: Call<Context>,
       ) => M["streams"] extends "output"
         ? AsyncIterable<Init<Decoded<M["output"]>>>
-        : Promise<Init<Decoded<M["output"]>>>
+        : Promise<UnaryReply<Init<Decoded<M["output"]>>>>
     : never;
 };
+
+/** One request, as it passes through the library's router. */
+interface Passage<Context> {
+  exchange: Exchange;
+  context: Context;
+  /** Goes out in place of the empty reply that the router was given. */
+  list?: LongList;
+}
 
 const MOST_MESSAGE_BYTES = 16 * MiB;
 const LONGEST_TIMER_MS = 2 ** 31 - 1;
@@ -76,7 +87,7 @@ export function serve<S extends Service, Context extends object>(
   service: S,
   implementation: Implementation<S, Context>,
 ): Map<string, (exchange: Exchange, context: Context) => Promise<void>> {
-  const key = createContextKey<{ exchange: Exchange; context: Context }>(undefined as never);
+  const key = createContextKey<Passage<Context>>(undefined as never);
   const callOf = ({ values, signal }: HandlerContext): Call<Context> => {
     const { exchange, context } = values.get(key);
     const seconds = Number(header(exchange.request, "keepalive-ping-interval"));
@@ -93,7 +104,10 @@ export function serve<S extends Service, Context extends object>(
     const run = implementation[method.name] as (input: unknown, call: Call<Context>) => unknown;
     async function answer(input: unknown, handling: HandlerContext): Promise<unknown> {
       try {
-        return await run(input, callOf(handling));
+        const reply = await run(input, callOf(handling));
+        if (!(reply instanceof LongList)) return reply;
+        handling.values.get(key).list = reply;
+        return {};
       } catch (error) {
         throw toConnectError(error, handling.signal);
       }
@@ -121,6 +135,7 @@ export function serve<S extends Service, Context extends object>(
         );
         // The library's timer would overflow, and fire at once.
         if ((timeoutOf(exchange) ?? 0) > LONGEST_TIMER_MS) headers.delete("connect-timeout-ms");
+        const passage: Passage<Context> = { exchange, context };
         const reply = await handler({
           httpVersion: request.httpVersion,
           method: request.method ?? "",
@@ -128,11 +143,14 @@ export function serve<S extends Service, Context extends object>(
           header: headers,
           body: bodyOf(request),
           signal,
-          contextValues: createContextValues().set(key, { exchange, context }),
+          contextValues: createContextValues().set(key, passage),
         });
         reply.header?.forEach((value, name) => response.setHeader(name, value));
         response.statusCode = reply.status;
-        await pipeline(reply.body ?? [], response);
+        if (!passage.list) return pipeline(reply.body ?? [], response);
+        response.removeHeader("content-length");
+        const binary = response.getHeader("content-type") === "application/proto";
+        await pipeline(passage.list.encode(handler.method.output, binary), response);
       },
     ]),
   );
