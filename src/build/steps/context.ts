@@ -7,7 +7,7 @@ import { KiB } from "../../common/units.js";
 import { joinBytes } from "../../guest/files/host-paths.js";
 import type { TreeEntry } from "../../guest/tree.js";
 import type { Bytes } from "../oci/digest.js";
-import type { FileSource } from "./file-source.js";
+import type { FileSource, Listed } from "./file-source.js";
 import { IgnoreRules } from "./ignore.js";
 
 const MAX_LINK_HOPS = 40;
@@ -27,10 +27,12 @@ export class BuildContext implements FileSource {
     this.#root = Buffer.from(root);
   }
 
-  async list(folder: string): Promise<string[]> {
+  async list(folder: string): Promise<Listed[]> {
     const path = await this.#resolve(folder);
-    const names = path && (await readdir(this.#host(path)).catch(ignoring("ENOTDIR")));
-    return (names ?? []).sort();
+    const listing = path && readdir(this.#host(path), { withFileTypes: true });
+    return ((await listing?.catch(ignoring("ENOTDIR"))) ?? [])
+      .map((each) => ({ name: each.name, isFolder: each.isDirectory() }))
+      .sort((left, right) => (left.name < right.name ? -1 : 1));
   }
 
   async read(source: string): Promise<AsyncIterable<TreeEntry> | undefined> {

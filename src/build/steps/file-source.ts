@@ -2,12 +2,18 @@ import { posix } from "node:path";
 import type { TreeEntry } from "../../guest/tree.js";
 import { Glob } from "../glob.js";
 
+export interface Listed {
+  name: string;
+  /** False for a symlink to a folder. */
+  isFolder: boolean;
+}
+
 /** What a copy reads: the build context, or the root of another stage. Paths start at its root. */
 export interface FileSource {
   /** Such as "the build context /src". */
   readonly name: string;
-  /** The names in a folder, sorted. Empty if it is no folder. */
-  list(folder: string): Promise<string[]>;
+  /** What a folder holds, sorted by name. Empty if it is no folder. */
+  list(folder: string): Promise<Listed[]>;
   /**
    * A file or tree, parents first, or undefined if there is none. A symlink at `path` itself is
    * followed. The first entry has the empty path.
@@ -24,13 +30,19 @@ export async function candidates(
   deep = false,
 ): Promise<string[]> {
   let paths = ["/"];
-  for (const part of posix.resolve("/", pattern).split("/").slice(1)) {
+  const parts = posix.resolve("/", pattern).split("/").slice(1);
+  for (const [index, part] of parts.entries()) {
     const glob = Glob.isPattern(part) ? new Glob(part) : undefined;
     const next: string[] = [];
     for (const folder of paths) {
-      if (deep && part === "**") await addBelow(source, folder, next, 0);
-      else {
-        const names = glob ? await source.list(folder) : [part];
+      if (deep && part === "**") {
+        const isLast = index === parts.length - 1;
+        next.push(folder);
+        for await (const { path, isFolder } of below(source, folder)) {
+          if (isFolder || isLast) next.push(path);
+        }
+      } else {
+        const names = glob ? (await source.list(folder)).map(({ name }) => name) : [part];
         // A name such as `[id].tsx` also stands for itself.
         const fits = (name: string): boolean => name === part || !!glob?.matches(name);
         for (const name of names.filter(fits)) next.push(posix.join(folder, name));
@@ -41,15 +53,15 @@ export async function candidates(
   return paths;
 }
 
-async function addBelow(
+/** It passes through no symlink, since those may form a loop. */
+async function* below(
   source: FileSource,
   folder: string,
-  paths: string[],
-  depth: number,
-): Promise<void> {
-  paths.push(folder);
-  if (depth === MAX_DEPTH) return;
-  for (const name of await source.list(folder)) {
-    await addBelow(source, posix.join(folder, name), paths, depth + 1);
+  depth = 1,
+): AsyncGenerator<{ path: string; isFolder: boolean }> {
+  for (const { name, isFolder } of await source.list(folder)) {
+    const path = posix.join(folder, name);
+    yield { path, isFolder };
+    if (isFolder && depth < MAX_DEPTH) yield* below(source, path, depth + 1);
   }
 }

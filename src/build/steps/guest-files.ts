@@ -28,7 +28,7 @@ export function guestFiles(
     name,
     async list(folder) {
       const found = await list(await open(), folder, { signal }).catch(ifMissing);
-      return found?.map((each) => each.name) ?? [];
+      return found?.map(({ name, type }) => ({ name, isFolder: type === "directory" })) ?? [];
     },
     async read(path) {
       const guest = await open();

@@ -42,17 +42,39 @@ function oneFile(
   return { name, unpack, entries };
 }
 
+async function* entriesLess(
+  excluded: IgnoreRules,
+  files: FileSource,
+  path: string,
+  name: string,
+): AsyncGenerator<TreeEntry> {
+  /** By the name of a file that is left out, the first of its hard links that is not. */
+  const heirs = new Map<string, Buffer>();
+  for await (const entry of (await files.read(path)) ?? []) {
+    const own = entry.path.length === 0 && entry.type !== "directory";
+    if (excluded.ignores(own ? posix.basename(name) : entry.path.toString())) continue;
+    if (entry.type !== "hardlink" || !excluded.ignores(entry.target.toString())) {
+      yield entry;
+      continue;
+    }
+    const original = posix.join(path, entry.target.toString());
+    const heir = heirs.get(original);
+    if (heir) {
+      yield { ...entry, target: heir };
+      continue;
+    }
+    heirs.set(original, entry.path);
+    for await (const file of (await files.read(original)) ?? [])
+      yield { ...file, path: entry.path };
+  }
+}
+
 export async function itemsOf(step: CopyStep, { files, fetch }: Inputs): Promise<Item[]> {
   const excluded = new IgnoreRules(step.exclude, "--exclude");
   const items: Item[] = [];
   const add = async (path: string, name: string, unpack: boolean): Promise<boolean> => {
     if (!(await files.read(path))) return false;
-    async function* entries(): AsyncGenerator<TreeEntry> {
-      for await (const entry of (await files.read(path)) ?? []) {
-        const own = entry.path.length === 0 && entry.type !== "directory";
-        if (!excluded.ignores(own ? posix.basename(name) : entry.path.toString())) yield entry;
-      }
-    }
+    const entries: Item["entries"] = () => entriesLess(excluded, files, path, name);
     return items.push({ name, unpack, entries }) > 0;
   };
   for (const source of step.sources) {

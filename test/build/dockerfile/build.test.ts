@@ -75,6 +75,22 @@ RUN echo "$VIA $(id -u) $FROM_IMAGE" > ran
   ]);
 });
 
+test("a copy from a stage copes with excluded hard links and symlink loops", async () => {
+  const context = scratch.folder({
+    Dockerfile: `FROM ${BASE} AS made
+RUN mkdir -p /out/sub && cd /out && echo shared > a.md && ln a.md sub/b.txt && ln -s . one && ln -s . two
+FROM ${BASE}
+COPY --from=made --exclude=*.md /out /got/less/
+COPY --from=made --parents /out/./**/*.txt /got/deep/
+`,
+  });
+  const template = await unwrap(build(context));
+  expect(await inside(template, "cd /got; find . -type f | sort | xargs grep shared")).toEqual([
+    "./deep/sub/b.txt:shared",
+    "./less/sub/b.txt:shared",
+  ]);
+});
+
 test("a copy is cached by content and mode, and not by time or by what is ignored", async () => {
   const context = scratch.folder({
     Dockerfile: `FROM ${BASE}\nCOPY first /\nCOPY data /data\n`,

@@ -4,6 +4,8 @@ import { parseChmod } from "../../../src/build/steps/chmod.js";
 import { BuildContext } from "../../../src/build/steps/context.js";
 import { candidates } from "../../../src/build/steps/file-source.js";
 import { IgnoreRules } from "../../../src/build/steps/ignore.js";
+import { itemsOf } from "../../../src/build/steps/items.js";
+import type { CopyStep } from "../../../src/build/steps/step.js";
 import { bytesOf, Scratch } from "../support/tools.js";
 
 const scratch = new Scratch();
@@ -78,6 +80,29 @@ test("no path or symlink leads out of the context, or to what is ignored", async
   for (const path of ["absolute", "loop", "env"])
     expect(await listing(context, path)).toBeUndefined();
   expect(await listing(context, "/")).toContain("up:symlink");
+});
+
+test("** passes through no symlink, so a loop of them is harmless", async () => {
+  const root = scratch.folder({ "a/b/wanted": "" });
+  symlinkSync("..", `${root}/a/up`);
+  const context = new BuildContext(root);
+  const folders = ["", "/a", "/a/b"];
+  expect(await candidates(context, "**/wanted", true)).toEqual(folders.map((it) => `${it}/wanted`));
+  expect(await candidates(context, "a/**", true)).toEqual(["/a", "/a/b", "/a/b/wanted", "/a/up"]);
+  expect(await candidates(context, "a/u*/a/b/w*")).toEqual(["/a/up/a/b/wanted"]);
+});
+
+test("a file is copied although --exclude leaves out another of its hard links", async () => {
+  const root = scratch.folder({ "src/a.md": "shared" });
+  for (const name of ["b.txt", "c.txt"]) linkSync(`${root}/src/a.md`, `${root}/src/${name}`);
+  const step = { sources: [{ pattern: "src", unpack: false }], exclude: ["*.md"] } as CopyStep;
+  const [item] = await itemsOf(step, { files: new BuildContext(root), fetch: Promise.reject });
+  const seen: string[] = [];
+  for await (const entry of item!.entries()) {
+    if (entry.type === "file") seen.push(`${entry.path} holds ${await bytesOf(entry.body)}`);
+    if (entry.type === "hardlink") seen.push(`${entry.path} is ${entry.target}`);
+  }
+  expect(seen).toEqual(["b.txt holds shared", "c.txt is b.txt"]);
 });
 
 test.each([
