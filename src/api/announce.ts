@@ -2,6 +2,20 @@ import type { EventEmitter } from "eventemitter3";
 import { AgentEnvError, messageOf } from "../common/errors.js";
 import { harmless } from "../common/progress.js";
 
+interface Registration {
+  fn: (...args: unknown[]) => unknown;
+  context: unknown;
+  once: boolean;
+}
+
+/** eventemitter3's `listeners` leaves out the context that each was added with. */
+function registrationsOf(emitter: EventEmitter, event: string): Registration[] {
+  const { _events } = emitter as unknown as {
+    _events: Partial<Record<string, Registration | Registration[]>>;
+  };
+  return [_events[event] ?? []].flat();
+}
+
 /** Emits an event so that a listener which throws stops neither the library nor other listeners. */
 export function announce<Name extends string>(
   source: { eventNames(): Name[] },
@@ -14,9 +28,8 @@ export function announce<Name extends string>(
     const message = `A listener for "${event}" failed: ${messageOf(cause)}`;
     warn?.(new AgentEnvError("callback_failed", message, { cause }));
   };
-  for (const listener of emitter.listeners(event)) {
-    // The last argument spares listeners that were not added with `once`.
-    emitter.removeListener(event, listener, undefined, true);
-    harmless(() => Reflect.apply(listener, emitter, args) as unknown, report)();
+  for (const { fn, context, once } of registrationsOf(emitter, event)) {
+    if (once) emitter.removeListener(event, fn, context, true);
+    harmless(() => fn.apply(context, args), report)();
   }
 }

@@ -93,19 +93,14 @@ export class Files {
     data: string | Uint8Array | Readable | AsyncIterable<string | Uint8Array>,
     options?: o.WriteOptions,
   ): R<void> {
-    return attempt(async () => {
+    // A stream that fails before it is read, or after a refusal, would end the process.
+    const stream = data instanceof Readable ? data.on("error", ignore) : undefined;
+    return attempt(() => {
       const [file, given] = [pathOf(path), parseOptions(schemas.write, options, "files.write")];
       const source = parseArgument(dataSchema, data, "data");
-      if (typeof source === "string" || source instanceof Uint8Array) {
-        return writeFile(this.#guest(), file, source, given);
-      }
-      try {
-        await writeFile(this.#guest(), file, piecesOf(source), given);
-      } catch (thrown) {
-        if (source instanceof Readable) source.on("error", ignore).destroy();
-        throw thrown;
-      }
-    });
+      const isWhole = typeof source === "string" || source instanceof Uint8Array;
+      return writeFile(this.#guest(), file, isWhole ? source : piecesOf(source), given);
+    }).orTee(() => stream?.destroy());
   }
 
   stat(path: string, options?: o.StatOptions): R<FileInfo> {

@@ -2,6 +2,7 @@ import { realpath, stat } from "node:fs/promises";
 import { basename, dirname, join, resolve } from "node:path";
 import { once } from "../../common/async.js";
 import { AgentEnvError, ignoring } from "../../common/errors.js";
+import { hostPathError } from "../../guest/files/host-paths.js";
 import type { NetworkPolicy } from "../../network/policy.js";
 import type { Build } from "../disk/build.js";
 import { blank, roomyDisk, type Recipe } from "../disk/recipe.js";
@@ -34,13 +35,13 @@ export async function planDockerfile(
   given: string,
   o: DockerfileRequest,
 ): Promise<Root> {
-  const isFolder = (await stat(given).catch(ignoring("ENOENT", "ENOTDIR")))?.isDirectory();
-  const path = resolve(isFolder ? join(given, "Dockerfile") : given);
-  const text = await readTextFile(path);
-  if (text === undefined) throw new AgentEnvError("not_found", `There is no Dockerfile at ${path}`);
+  const fail = (thrown: unknown): never => {
+    throw hostPathError(thrown, `build ${given}`);
+  };
+  const { path, text } = await findDockerfile(given).catch(fail);
   const dockerfile = readDockerfile(text, basename(path), o.args ?? {});
   const { stages } = dockerfile;
-  const context = await openContext(path, o.context ?? dirname(path));
+  const context = await openContext(path, o.context ?? dirname(path)).catch(fail);
 
   const images = new Map<string, Promise<Root>>();
   const image = (reference: string): Promise<Root> => {
@@ -91,6 +92,14 @@ export async function planDockerfile(
   const last = stages.findLastIndex(({ name }) => target === undefined || name === target);
   if (last < 0) throw new AgentEnvError("invalid_argument", `${path} has no stage "${o.target}"`);
   return stage(last);
+}
+
+async function findDockerfile(given: string): Promise<{ path: string; text: string }> {
+  const isFolder = (await stat(given).catch(ignoring("ENOENT", "ENOTDIR")))?.isDirectory();
+  const path = resolve(isFolder ? join(given, "Dockerfile") : given);
+  const text = await readTextFile(path);
+  if (text === undefined) throw new AgentEnvError("not_found", `There is no Dockerfile at ${path}`);
+  return { path, text };
 }
 
 /** `Dockerfile.dockerignore`, beside the Dockerfile, wins over the context's own `.dockerignore`. */

@@ -1,4 +1,5 @@
 import { z } from "zod";
+import { hostPathError } from "../../guest/files/host-paths.js";
 import type { Build } from "../disk/build.js";
 import { recall, remember } from "../disk/cache.js";
 import { keyOf } from "../disk/recipe.js";
@@ -54,7 +55,11 @@ const tagSchema = z.object({
 export async function openImage(build: Build, text: string, o: PullOptions): Promise<ImageSource> {
   const { engine, signal } = build;
   const reference = parseReference(text);
-  if (reference.transport !== "registry") return openLocal(reference, signal);
+  if (reference.transport !== "registry") {
+    return openLocal(reference, signal).catch((thrown: unknown) => {
+      throw hostPathError(thrown, `read the image at ${reference.path}`);
+    });
+  }
 
   const access = { auth: o.authFor?.(reference.registry), allowHttp: o.allowHttp };
   const repository = new Repository(Registries.of(engine).http, reference, access);

@@ -4,6 +4,7 @@ import { dirname, join } from "node:path";
 import { Readable } from "node:stream";
 import { z } from "zod";
 import { ignoring } from "../../common/errors.js";
+import { hostPathError } from "../../guest/files/host-paths.js";
 import { Lock } from "../../host/lock.js";
 import { spool } from "../transfer.js";
 import { digestOf, type Bytes } from "./digest.js";
@@ -34,7 +35,7 @@ export function layoutTarget(reference: LocalReference, signal?: AbortSignal): I
   };
   const putJson = (name: string, json: object): Promise<void> =>
     put(name, Readable.from([Buffer.from(JSON.stringify(json))]));
-  return {
+  const target: ImageTarget = {
     async putBlob({ digest, size, read }) {
       const found = await stat(join(root, blobName(digest))).catch(ignoring("ENOENT"));
       if (found?.size !== size) await put(blobName(digest), read());
@@ -56,5 +57,12 @@ export function layoutTarget(reference: LocalReference, signal?: AbortSignal): I
       await putJson("index.json", { schemaVersion: 2, ...index, manifests: [...others, own] });
       return formatReference({ ...reference, tag });
     },
+  };
+  const fail = (thrown: unknown): never => {
+    throw hostPathError(thrown, `export to ${root}`);
+  };
+  return {
+    putBlob: (blob) => target.putBlob(blob).catch(fail),
+    putManifest: (manifest) => target.putManifest(manifest).catch(fail),
   };
 }
