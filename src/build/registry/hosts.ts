@@ -1,4 +1,5 @@
 import { BlockList, isIP } from "node:net";
+import { unescape } from "node:querystring";
 import { AgentEnvError } from "../../common/errors.js";
 
 /** A URL's host without the brackets of an IPv6 address. */
@@ -35,6 +36,13 @@ function inSubnet(host: string, address: string, bits: string | undefined): bool
   return subnet.check(host, family(host));
 }
 
+/** A URL may hold a bare `%`, on which `decodeURIComponent` throws. */
+function withEscapedLogin(url: URL): URL {
+  url.username = encodeURIComponent(unescape(url.username));
+  url.password = encodeURIComponent(unescape(url.password));
+  return url;
+}
+
 /** The proxy that the environment names for `url`. Loopback is never proxied, as in Docker. */
 export function proxyFor(url: URL, env = process.env): URL | undefined {
   const name = url.protocol === "https:" ? "HTTPS_PROXY" : "HTTP_PROXY";
@@ -43,7 +51,7 @@ export function proxyFor(url: URL, env = process.env): URL | undefined {
     return undefined;
   }
   const text = value.includes("://") ? value : `http://${value}`;
-  if (/^https?:/i.test(text) && URL.canParse(text)) return new URL(text);
+  if (/^https?:/i.test(text) && URL.canParse(text)) return withEscapedLogin(new URL(text));
   // The value stays out of the message, since it may hold a password.
   throw new AgentEnvError("invalid_argument", `${name} is not an http:// or https:// URL`);
 }

@@ -74,3 +74,11 @@ test.each([
   const proxy = proxyFor(new URL(url), { https_proxy: "proxy.test:3128", no_proxy });
   expect(proxy?.host).toBe(proxied ? "proxy.test:3128" : undefined);
 });
+
+test.each([
+  ["100%", "100%"],
+  ["a%40b%", "a@b%"],
+])("a proxy's password %s is %s to those who decode it", (written, meant) => {
+  const env = { https_proxy: `http://me:${written}@proxy.test` };
+  expect(decodeURIComponent(proxyFor(new URL("https://a.test"), env)!.password)).toBe(meant);
+});
