@@ -1,6 +1,7 @@
 import { isId } from "../common/ids.js";
 import { AgentEnvError, Sandbox, Snapshot, Template, unwrap } from "../index.js";
 import { machineOf, startOf, type CreateFlags } from "./flags.js";
+import { isSandboxReference } from "./resting.js";
 import type { Session } from "./session.js";
 
 export const ORIGIN_HELP = 'a template, a snapshot, an image such as ubuntu:24.04, or "base"';
@@ -13,10 +14,6 @@ async function findOrigin(
   reference: string,
   flags: CreateFlags,
 ): Promise<Template | Snapshot> {
-  if (isId("sbx", reference)) {
-    const message = `${reference} is a sandbox. Use "exec" to run in it, or "fork" to copy it.`;
-    throw new AgentEnvError("invalid_argument", message);
-  }
   const here = await session.here();
   const machine = machineOf(flags);
   const isImage = looksLikeImage(reference);
@@ -34,6 +31,10 @@ async function findOrigin(
   const options = { ...machine, ...here, onProgress: session.onProgress };
   if (reference === "base") return unwrap(Template.base(options));
   if (isImage) return unwrap(Template.fromImage(reference, options));
+  if (isSandboxReference(reference)) {
+    const message = `${reference} is a sandbox's id. Use "exec" to run in it, or "fork" to copy it.`;
+    throw new AgentEnvError("invalid_argument", message);
+  }
   const hint = isId("snp", reference) ? "" : ` For the image, write ${reference}:latest.`;
   throw new AgentEnvError("not_found", `${saved.error.message}.${hint}`);
 }

@@ -136,6 +136,7 @@ describe.concurrent("a wrong command line", () => {
     ["run base --kep true", 2, /unknown option '--kep'/],
     ["create -m lots", 2, /--memory.*'lots'.*such as 512/],
     ["run ubunut true", 125, /no snapshot or template "ubunut".*write ubunut:latest/],
+    ["run sbx-00 true", 125, /sbx-00 is a sandbox's id. Use "exec"/],
     ["exec sbx-00 true", 125, /no sandbox "sbx-00"/],
     ["shell sbx-00 --vcpus 2", 125, /--vcpus is for a new sandbox/],
     ["create --no-network --allow example.test", 1, /--no-network cannot go with --allow/],
