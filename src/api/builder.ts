@@ -11,10 +11,10 @@ import {
   envSchema,
   parseArgument,
   parseOptions,
-  text,
   type Env,
 } from "../common/validate.js";
 import { imageOptions, inBuild, machineSchema, type Built } from "./building.js";
+import { commandSchema, portSchema } from "./guest/schemas.js";
 import { buildShape, pathSchema, type BuildOptions } from "./image-options.js";
 import type { TemplateOptions } from "./machine-options.js";
 import { attempt, type R } from "./result.js";
@@ -48,10 +48,6 @@ export interface CopyStepOptions {
 /** @internal An image reference, or a template with the runtime that knows it. */
 export type Base = string | { id: string; runtime: Runtime };
 
-const commandSchema = z.union(
-  [text, z.array(text).min(1)],
-  "expected a string or a list of strings",
-);
 const runSchema = z.strictObject({
   env: envSchema.optional(),
   user: pathSchema.optional(),
@@ -59,7 +55,7 @@ const runSchema = z.strictObject({
   timeoutMs: durationSchema.optional(),
 });
 const startSchema = runSchema.extend({
-  ready: z.union([commandSchema, z.strictObject({ port: z.int().min(1).max(65_535) })]).optional(),
+  ready: z.union([commandSchema, z.strictObject({ port: portSchema })]).optional(),
   timeoutMs: durationSchema.default(120_000),
 });
 const copySchema = z.strictObject({

@@ -121,10 +121,17 @@ export const listSchema = z.strictObject({
   signal: signalSchema,
 });
 
+const NO_ORIGIN = "expected a Template, a Snapshot, or the name or id of one";
+
+/** @internal */
+export const originSchema = z.custom<Template | Snapshot | string>(
+  (from) => from instanceof Template || from instanceof Snapshot || typeof from === "string",
+  NO_ORIGIN,
+);
+
 /** @internal What a sandbox is to start from, and the runtime that knows it. */
 export function parseOrigin(from: unknown, what: string): { reference: string; runtime?: Runtime } {
   const snapshot = from instanceof Template ? from.snapshot : from;
   if (snapshot instanceof Snapshot) return { reference: snapshot.id, runtime: snapshot.runtime };
-  const notText = z.string("expected a Template, a Snapshot, or the name or id of one");
-  return { reference: parseArgument(notText.pipe(referenceSchema), from, what) };
+  return { reference: parseArgument(z.string(NO_ORIGIN).pipe(referenceSchema), from, what) };
 }

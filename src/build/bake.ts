@@ -20,12 +20,14 @@ export interface TemplateRequest {
   signal?: AbortSignal;
 }
 
+interface Booted {
+  shape: MachineShape;
+  image: Context["image"];
+  signal?: AbortSignal;
+}
+
 /** Boots a guest on `disk`, which is not mounted yet. */
-export async function bootGuest(
-  engine: Engine,
-  disk: Stack,
-  o: { shape: MachineShape; image: Context["image"]; signal?: AbortSignal },
-): Promise<Epoch> {
+export async function bootGuest(engine: Engine, disk: Stack, o: Booted): Promise<Epoch> {
   const { shape, image, signal } = o;
   const vm = await Vm.boot(engine, shape, disk, await bootFiles(engine.home.root, { signal }));
   return Epoch.boot(engine, vm, { id: "template", defaults: image, signal });
@@ -35,7 +37,7 @@ export async function bootGuest(
 export async function captureTemplate(
   engine: Engine,
   epoch: Epoch,
-  o: { shape: MachineShape; image: Context["image"]; signal?: AbortSignal },
+  o: Booted & Pick<Context, "build">,
 ): Promise<Checkpoint> {
   const about = {
     id: newId("snp"),
@@ -43,7 +45,7 @@ export async function captureTemplate(
     createdAt: new Date().toISOString(),
     shape: o.shape,
     vmm: engine.driver.identity,
-    context: { image: o.image, env: {} },
+    context: { image: o.image, env: {}, ...(o.build && { build: o.build }) },
   };
   return (await epoch.stop(about, "sealed", o.signal)).checkpoint;
 }

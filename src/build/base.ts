@@ -11,12 +11,9 @@ import type { Engine } from "../machine/engine.js";
 import type { SnapshotRecord } from "../store/catalog.js";
 import { bootGuest, cachedTemplate, captureTemplate, type TemplateRequest } from "./bake.js";
 import { blankDisk } from "./blank-disk.js";
+import { DEFAULT_PATH } from "./oci/image.js";
 
-const IMAGE = {
-  env: { PATH: "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin" },
-  user: "root",
-  cwd: "/",
-};
+const IMAGE = { env: { PATH: DEFAULT_PATH }, user: "root", cwd: "/" };
 
 const USER_ID = 1000;
 const FOLDERS = [

@@ -11,7 +11,7 @@ import type { Root } from "./image/convert.js";
 import { EMPTY_CONFIG } from "./oci/image.js";
 import { changeFor, type StepOptions } from "./steps/change.js";
 import { BuildContext } from "./steps/context.js";
-import type { Step } from "./steps/step.js";
+import { destinationOf, summaryOf, type Step } from "./steps/step.js";
 
 type Command = string | readonly string[];
 
@@ -61,17 +61,10 @@ export async function planTemplate(
   };
 }
 
-function labelOf(action: Action, index: number): string {
-  const detail =
-    "command" in action
-      ? [action.command].flat().join(" ")
-      : "from" in action
-        ? action.from
-        : "path" in action
-          ? action.path
-          : "";
-  const words = `${action.kind} ${detail}`.replace(/\s+/g, " ");
-  return `Step ${index + 1} (${words.length > 80 ? `${words.slice(0, 79)}…` : words})`;
+function detailOf(action: Action): string {
+  if ("command" in action) return [action.command].flat().join(" ");
+  if ("from" in action) return action.from;
+  return "path" in action ? action.path : "";
 }
 
 export async function planScript(
@@ -107,7 +100,7 @@ export async function planScript(
   };
 
   for (const [index, action] of actions.entries()) {
-    const label = labelOf(action, index);
+    const label = `Step ${index + 1} (${summaryOf(`${action.kind} ${detailOf(action)}`)})`;
     if (action.kind === "env") config.env = { ...config.env, ...action.env };
     else if (action.kind === "user") config.user = action.user;
     else if (action.kind === "workdir") {
@@ -133,10 +126,7 @@ export async function planScript(
       services.push({ label, ...launch(action), ready, timeoutMs });
     } else {
       const { from, to, chown, chmod } = action;
-      const place = {
-        target: posix.resolve(config.workdir, to),
-        intoFolder: /(?:^|\/)\.{0,2}$/.test(to),
-      };
+      const place = destinationOf(config.workdir, to);
       const what = {
         from: { context: true as const },
         sources: [{ wholeAs: basename(from) }],

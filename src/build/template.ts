@@ -1,9 +1,8 @@
 import { abortable } from "../common/abort.js";
-import { newId } from "../common/ids.js";
 import type { NetworkPolicy } from "../network/policy.js";
 import type { SnapshotRecord } from "../store/catalog.js";
 import type { Context, Service } from "../store/manifest.js";
-import { cachedTemplate } from "./bake.js";
+import { cachedTemplate, captureTemplate } from "./bake.js";
 import type { Build } from "./disk/build.js";
 import type { Root } from "./image/convert.js";
 import { startService } from "./services.js";
@@ -51,16 +50,7 @@ export function templateOf(
       await workshop.setNetwork("off");
       // So that its disk alone can be built on, or exported.
       await abortable(guest.flush(), signal);
-      const createdAt = new Date().toISOString();
-      const about = {
-        id: newId("snp"),
-        parentId: null,
-        createdAt,
-        shape,
-        vmm: engine.driver.identity,
-        context,
-      };
-      return (await epoch.stop(about, "sealed", signal)).checkpoint;
+      return await captureTemplate(engine, epoch, { ...context, shape, signal });
     },
   );
 }

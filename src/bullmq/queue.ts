@@ -3,14 +3,16 @@ import type { Queue, QueueEvents } from "bullmq";
 import { err, ok, type Result } from "neverthrow";
 import { z } from "zod";
 import { startShape } from "../api/start-options.js";
+import { abortableSchema } from "../api/options.js";
 import { attempt } from "../api/result.js";
+import { originSchema } from "../api/sandbox-options.js";
 import { abortable } from "../common/abort.js";
 import { deferred, startTimer } from "../common/async.js";
 import { Cleanup, dispose } from "../common/cleanup.js";
 import { Failure } from "../common/failure.js";
-import { durationSchema, parseArgument, parseOptions, signalSchema } from "../common/validate.js";
-import { AgentEnvError, Snapshot, Template, unwrap } from "../index.js";
-import type { Abortable, R, StartOptions } from "../index.js";
+import { durationSchema, parseArgument, parseOptions } from "../common/validate.js";
+import { AgentEnvError, Template, unwrap } from "../index.js";
+import type { Abortable, R, Snapshot, StartOptions } from "../index.js";
 import { ask, bullOptions, connected, hangUp, loadBullMq, queueShape } from "./connection.js";
 import type { QueueOptions } from "./connection.js";
 import * as records from "./records.js";
@@ -44,10 +46,7 @@ const idSchema = z.string().regex(/^[^:]{1,256}$/, "must be 1 to 256 characters,
 const groupOptionsSchema = z.strictObject({
   ...startShape,
   waitForCapacity: z.never("is for the worker to decide").optional(),
-  from: z.custom<Template | Snapshot | string>(
-    (from) => from instanceof Template || from instanceof Snapshot || typeof from === "string",
-    "expected a Template, a Snapshot, or the name or id of one",
-  ),
+  from: originSchema,
   count: z.number().int().min(1).max(records.MOST_ROLLOUTS).default(1),
   input: z.unknown().optional(),
   id: idSchema.optional(),
@@ -125,7 +124,7 @@ export class RolloutQueue<Input = unknown, Output = unknown> implements AsyncDis
   results(id: string, options?: Abortable): R<RolloutResults<Output>> {
     return attempt(async () => {
       const jobId = records.jobIdOf(parseArgument(idSchema, id, "the group's id"));
-      const { signal } = parseOptions(z.strictObject({ signal: signalSchema }), options, "results");
+      const { signal } = parseOptions(abortableSchema, options, "results");
       for (;;) {
         this.#closed.throwIfRaised();
         const changed = deferred();

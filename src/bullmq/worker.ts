@@ -4,11 +4,12 @@ import { EventEmitter } from "eventemitter3";
 import type { Result } from "neverthrow";
 import { z } from "zod";
 import { announce } from "../api/announce.js";
+import { abortableSchema } from "../api/options.js";
 import { attempt } from "../api/result.js";
 import { runtimeSchema } from "../api/runtime.js";
 import { onAbort } from "../common/abort.js";
 import { Cleanup } from "../common/cleanup.js";
-import { callback, parseOptions, signalSchema } from "../common/validate.js";
+import { callback, parseOptions } from "../common/validate.js";
 import { Runtime, unwrap } from "../index.js";
 import type { Abortable, AgentEnvError, InRuntime, R, Sandbox } from "../index.js";
 import { ask, bullOptions, connected, hangUp, loadBullMq, queueShape } from "./connection.js";
@@ -92,7 +93,7 @@ export class RolloutWorker extends EventEmitter<WorkerEvents> implements AsyncDi
   /** Takes no more groups, and finishes those in hand. An abort gives them back instead. */
   close(options?: Abortable): R<void> {
     return attempt(async () => {
-      const { signal } = parseOptions(z.strictObject({ signal: signalSchema }), options, "close");
+      const { signal } = parseOptions(abortableSchema, options, "close");
       using _ = onAbort(signal, () => this.#intake.abandon());
       await this.#close();
     });

@@ -1,5 +1,7 @@
 import { z } from "zod";
-import { Runtime, Snapshot, Template, type InRuntime } from "../index.js";
+import { runtimeSchema } from "../api/runtime.js";
+import { originSchema } from "../api/sandbox-options.js";
+import type { InRuntime, Snapshot, Template } from "../index.js";
 
 /** What {@link createE2bHandler} takes. */
 export interface E2bOptions extends InRuntime {
@@ -13,16 +15,11 @@ export interface E2bOptions extends InRuntime {
   offline?: boolean;
 }
 
-const origin = z.custom<Template | Snapshot | string>(
-  (value) => value instanceof Template || value instanceof Snapshot || typeof value === "string",
-  "expected a Template, a Snapshot, or the name or id of one",
-);
-
 /** @internal The key's form is checked apart from this, so that no message shows it. */
 export const optionsSchema = z.strictObject({
   apiKey: z.string(),
-  runtime: z.custom<Runtime>((value) => value instanceof Runtime, "expected a Runtime").optional(),
-  templates: z.record(z.string(), origin).default({}),
+  runtime: runtimeSchema,
+  templates: z.record(z.string(), originSchema).default({}),
   domain: z
     .string()
     .regex(/^[\w.-]+(:\d+)?$/, "expected a host name, perhaps with a port, and no scheme")

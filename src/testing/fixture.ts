@@ -1,13 +1,14 @@
 import { z } from "zod";
 import { startShape } from "../api/start-options.js";
 import { outcomeOf } from "../api/outcome.js";
+import { abortableSchema } from "../api/options.js";
 import { attempt } from "../api/result.js";
 import { runtimeSchema } from "../api/runtime.js";
 import { abortable } from "../common/abort.js";
 import { deferred } from "../common/async.js";
 import { toAgentEnvError } from "../common/errors.js";
 import { sha256 } from "../common/ids.js";
-import { callback, parseArgument, parseOptions, signalSchema } from "../common/validate.js";
+import { callback, parseArgument, parseOptions } from "../common/validate.js";
 import { Sandbox, Snapshot, Template, unwrap } from "../index.js";
 import type { Abortable, InRuntime, R, Runtime, StartOptions } from "../index.js";
 import { testSchema, type NodeTestContext, type VitestContext } from "./context.js";
@@ -113,7 +114,7 @@ export function sandboxFixture(
   return {
     prepare: (options) =>
       attempt(async () => {
-        const o = parseOptions(z.strictObject({ signal: signalSchema }), options, "prepare");
+        const o = parseOptions(abortableSchema, options, "prepare");
         return (await prepared(o.signal)).snapshot;
       }),
 

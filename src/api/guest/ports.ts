@@ -3,8 +3,9 @@ import { z } from "zod";
 import { throwIfAborted } from "../../common/abort.js";
 import { parseArgument, parseOptions, signalSchema } from "../../common/validate.js";
 import { connect, forward } from "../../guest/ports.js";
+import { abortableSchema } from "../options.js";
 import { attempt, type R } from "../result.js";
-import { portSchema, signalOnlySchema, type GuestSource } from "./schemas.js";
+import { portSchema, type GuestSource } from "./schemas.js";
 
 /** The options of `Sandbox.connect`. */
 export interface ConnectOptions {
@@ -31,7 +32,7 @@ const exposeSchema = z.strictObject({ signal: signalSchema, hostPort: portSchema
 export function connectIn(guest: GuestSource, port: number, options?: ConnectOptions): R<Duplex> {
   return attempt(() => {
     const checked = parseArgument(portSchema, port, "port");
-    const { signal } = parseOptions(signalOnlySchema, options, "connect");
+    const { signal } = parseOptions(abortableSchema, options, "connect");
     return connect(guest(), checked, signal);
   });
 }

@@ -6,10 +6,16 @@ import { durationSchema, parseArgument, parseOptions } from "../../common/valida
 import type { ProcessExit } from "../../guest/commands/launch.js";
 import { attach, listProcesses, signalProcess, spawn } from "../../guest/commands/process.js";
 import type { Attachment, ProcessInfo } from "../../guest/commands/process.js";
+import { abortableSchema } from "../options.js";
 import { attempt, type R } from "../result.js";
 import type { CommandOptions } from "./exec.js";
-import { launchFields, parseCommand, parseSignal } from "./schemas.js";
-import { signalOnlySchema, sizeSchema, type GuestSource } from "./schemas.js";
+import {
+  launchFields,
+  parseCommand,
+  parseSignal,
+  sizeSchema,
+  type GuestSource,
+} from "./schemas.js";
 
 /** The size of a terminal, in characters. */
 export interface TerminalSize {
@@ -66,7 +72,7 @@ export class GuestProcess implements AsyncDisposable {
    */
   wait(options?: { signal?: AbortSignal | undefined }): R<ProcessExit> {
     return attempt(() => {
-      const { signal } = parseOptions(signalOnlySchema, options, "wait");
+      const { signal } = parseOptions(abortableSchema, options, "wait");
       return abortable(this.#attachment.wait(), signal);
     });
   }
@@ -109,7 +115,7 @@ export class Processes {
   /** Oldest first. */
   list(options?: { signal?: AbortSignal | undefined }): R<ProcessInfo[]> {
     return attempt(() => {
-      const { signal } = parseOptions(signalOnlySchema, options, "processes.list");
+      const { signal } = parseOptions(abortableSchema, options, "processes.list");
       return listProcesses(this.#guest(), signal);
     });
   }
@@ -118,7 +124,7 @@ export class Processes {
   attach(pid: number, options?: { signal?: AbortSignal | undefined }): R<GuestProcess> {
     return attempt(async () => {
       const checked = parseArgument(pidSchema, pid, "pid");
-      const { signal } = parseOptions(signalOnlySchema, options, "processes.attach");
+      const { signal } = parseOptions(abortableSchema, options, "processes.attach");
       return new GuestProcess(await attach(this.#guest(), checked, signal), { owned: false });
     });
   }

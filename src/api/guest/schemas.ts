@@ -34,9 +34,7 @@ export const collectFields = {
   signal: signalSchema,
 };
 
-export const signalOnlySchema = z.strictObject({ signal: signalSchema });
-
-const commandSchema = z.union([text, z.array(text).min(1)], {
+export const commandSchema = z.union([text, z.array(text).min(1)], {
   error: "expected a string or an array of strings",
 });
 

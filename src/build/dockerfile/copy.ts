@@ -1,7 +1,6 @@
-import { posix } from "node:path";
 import { DIGEST } from "../oci/digest.js";
 import { parseChmod } from "../steps/chmod.js";
-import type { CopySource, CopyStep } from "../steps/step.js";
+import { destinationOf, type CopySource, type CopyStep } from "../steps/step.js";
 import { heredocText, jsonForm, type Instruction } from "./parse.js";
 import type { Scope } from "./scope.js";
 import { expand, invalid, splitWords } from "./words.js";
@@ -45,13 +44,11 @@ export function planCopy(instruction: Instruction, scope: Scope): CopyStep {
     if (!URL.canParse(source)) throw invalid(`"${source}" is no valid URL`);
     return { url: source, checksum, unpack: flag("unpack") === "true" };
   });
-  const target = scope.expand(last);
   return {
     kind: "copy",
     from: scope.origin(scope.flag("from").at(-1)),
     sources,
-    target: posix.resolve(scope.config.workdir, target),
-    intoFolder: /(?:^|\/)\.{0,2}$/.test(target),
+    ...destinationOf(scope.config.workdir, scope.expand(last)),
     chown,
     chmod,
     exclude: scope.flag("exclude"),

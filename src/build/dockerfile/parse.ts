@@ -1,5 +1,6 @@
 import { DockerfileParser } from "dockerfile-ast";
 import { AgentEnvError } from "../../common/errors.js";
+import { summaryOf } from "../steps/step.js";
 import { expand, invalid, splitWords } from "./words.js";
 
 export interface Heredoc {
@@ -58,9 +59,7 @@ export function parseInstructions(text: string, file: string): Instruction[] {
     if (start.line < next) continue; // part of a heredoc
     next = end.line + 1;
     const joined = joinLines(lines.slice(start.line, next), escape);
-    const shown = joined.replace(/\s+/g, " ");
-    const short = shown.length > 80 ? `${shown.slice(0, 79)}…` : shown;
-    const label = `${file} line ${start.line + 1} (${short})`;
+    const label = `${file} line ${start.line + 1} (${summaryOf(joined)})`;
     const [, word = "", afterKeyword = ""] = /^(\S*)\s*(.*)$/s.exec(joined) ?? [];
     const keyword = word.toUpperCase();
     within({ label }, () => {

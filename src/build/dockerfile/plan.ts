@@ -1,5 +1,5 @@
 import { posix } from "node:path";
-import type { ImageConfig } from "../oci/image.js";
+import { DEFAULT_PATH, type ImageConfig } from "../oci/image.js";
 import type { Step } from "../steps/step.js";
 import { planCopy } from "./copy.js";
 import { jsonForm, within, type Instruction } from "./parse.js";
@@ -15,8 +15,6 @@ export interface StagePlan {
   /** ENV and ARG together. A stage that is built on this one starts with them. */
   variables: Variables;
 }
-
-const DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 /** Turns a stage into steps, given what it is built on. It reads and runs nothing. */
 export function planStage(

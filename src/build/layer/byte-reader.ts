@@ -49,6 +49,14 @@ export class ByteReader {
     return Buffer.concat(pieces);
   }
 
+  /** As `upTo`, but leaves the bytes to be read again. */
+  async peek(count: number): Promise<Buffer> {
+    const bytes = await this.upTo(count);
+    this.#held = Buffer.concat([bytes, this.#held]);
+    this.position -= bytes.length;
+    return bytes;
+  }
+
   async exactly(count: number): Promise<Buffer> {
     const bytes = await this.upTo(count);
     if (bytes.length < count) throw this.corrupt("is cut off");

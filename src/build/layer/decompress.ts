@@ -4,7 +4,7 @@ import { ignore } from "../../common/async.js";
 import { AgentEnvError, messageOf } from "../../common/errors.js";
 import { KiB } from "../../common/units.js";
 import { unzstd } from "../../host/zstd.js";
-import type { Bytes } from "../oci/digest.js";
+import { drain, type Bytes } from "../oci/digest.js";
 import { ByteReader } from "./byte-reader.js";
 
 export type Compression = "gzip" | "zstd" | "xz" | "bzip2";
@@ -27,21 +27,16 @@ export function compressionOf(head: Buffer): Compression | undefined {
 export async function* decompress(bytes: Bytes, what: string): AsyncGenerator<Buffer> {
   const reader = new ByteReader(bytes, what);
   try {
-    const head = await reader.upTo(MAGIC_BYTES);
-    const whole = async function* (): Bytes {
-      yield head;
-      yield* reader.rest();
-    };
-    const compression = compressionOf(head);
-    if (compression === undefined) yield* whole();
-    else if (compression === "gzip") yield* gunzip(whole(), what);
-    else if (compression === "zstd") yield* unzstd(whole(), what);
+    const compression = compressionOf(await reader.peek(MAGIC_BYTES));
+    if (compression === undefined) yield* reader.rest();
+    else if (compression === "gzip") yield* gunzip(reader.rest(), what);
+    else if (compression === "zstd") yield* unzstd(reader.rest(), what);
     else {
       const message = `${what} is compressed with ${compression}; use gzip or zstd`;
       throw new AgentEnvError("incompatible", message, { fault: "caller" });
     }
     // zlib stops at zero padding, and a digest is checked only at the end of its stream.
-    for await (const chunk of reader.rest()) void chunk;
+    await drain(reader.rest());
   } finally {
     await reader.close();
   }

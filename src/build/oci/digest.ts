@@ -52,6 +52,10 @@ export async function collect(bytes: Bytes, maxBytes: number, what: string): Pro
   return Buffer.concat(chunks);
 }
 
+export async function* asBuffers(body: AsyncIterable<Uint8Array>): Bytes {
+  for await (const chunk of body) yield Buffer.from(chunk.buffer, chunk.byteOffset, chunk.length);
+}
+
 export async function drain(bytes: AsyncIterable<unknown>): Promise<void> {
   for await (const chunk of bytes) void chunk;
 }

@@ -48,6 +48,9 @@ export interface ContentSource {
   blob(blob: { digest: string; size: number }): Bytes;
 }
 
+/** Docker's, for an image that sets none. */
+export const DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+
 export const EMPTY_CONFIG: ImageConfig = {
   env: {},
   user: "",

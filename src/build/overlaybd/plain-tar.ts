@@ -1,7 +1,7 @@
 import type { TreeAttributes, TreeEntry } from "../../guest/tree.js";
 import { BLOCK, padding } from "../layer/tar-frame.js";
 import { paxHeader, tarHeader } from "../layer/tar-writer.js";
-import type { Bytes } from "../oci/digest.js";
+import { asBuffers, type Bytes } from "../oci/digest.js";
 
 /** overlaybd-apply would not give the tree that the layer describes. The message says why. */
 export class Unfaithful extends Error {}
@@ -24,8 +24,7 @@ export async function* plainTar(entries: AsyncIterable<TreeEntry>): Bytes {
   for await (const entry of entries) {
     yield headersOf(entry, written);
     if (entry.type !== "file") continue;
-    for await (const chunk of entry.body)
-      yield Buffer.from(chunk.buffer, chunk.byteOffset, chunk.length);
+    yield* asBuffers(entry.body);
     yield Buffer.alloc(padding(entry.size));
   }
   yield Buffer.alloc(2 * BLOCK);

@@ -9,22 +9,13 @@ import { compressionOf, decompress } from "../layer/decompress.js";
 import { BLOCK, isTarHeader } from "../layer/tar-frame.js";
 import { drain, type Bytes } from "../oci/digest.js";
 
-export async function* asBuffers(body: AsyncIterable<Uint8Array>): Bytes {
-  for await (const chunk of body) yield Buffer.from(chunk.buffer, chunk.byteOffset, chunk.length);
-}
-
 export async function* inflate(bytes: Bytes, what: string): Bytes {
   const reader = new ByteReader(bytes, what);
   try {
-    const head = await reader.upTo(BLOCK);
-    const whole = async function* (): Bytes {
-      yield head;
-      yield* reader.rest();
-    };
-    const program = compressionOf(head);
+    const program = compressionOf(await reader.peek(BLOCK));
     yield* program === "xz" || program === "bzip2"
-      ? filter(program, whole(), what)
-      : decompress(whole(), what);
+      ? filter(program, reader.rest(), what)
+      : decompress(reader.rest(), what);
     await drain(reader.rest());
   } finally {
     await reader.close();

@@ -1,3 +1,5 @@
+import { posix } from "node:path";
+
 /** Where a step reads files: the build context, an earlier stage by its index, or an image. */
 export type Origin = { context: true } | { stage: number } | { image: string };
 
@@ -62,3 +64,19 @@ export type Step = (RunStep | CopyStep | FolderStep) & {
   /** Names it in errors and progress, as in "Dockerfile line 7 (RUN make)". */
   label: string;
 };
+
+const LONGEST_SUMMARY = 80;
+
+/** A step's text on one short line, for its label. */
+export function summaryOf(text: string): string {
+  const line = text.replace(/\s+/g, " ");
+  return line.length > LONGEST_SUMMARY ? `${line.slice(0, LONGEST_SUMMARY - 1)}…` : line;
+}
+
+/** Where a copy goes. A destination that ends in `/`, `.` or `..` is a folder. */
+export function destinationOf(
+  workdir: string,
+  written: string,
+): Pick<CopyStep, "target" | "intoFolder"> {
+  return { target: posix.resolve(workdir, written), intoFolder: /(?:^|\/)\.{0,2}$/.test(written) };
+}
