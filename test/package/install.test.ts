@@ -3,7 +3,8 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { dependencies, launch, succeed } from "../support/built-package.js";
-import { copyOfCheckout, newProject, npm } from "./install.js";
+import { copyOfCheckout, newProject, npmSettings } from "./install.js";
+import { startNpmRegistry } from "./registry.js";
 
 /** For whatever compiles the package, on a machine that may be busy. */
 const BUILD_MS = 1_200_000;
@@ -15,13 +16,16 @@ let env: NodeJS.ProcessEnv;
 beforeAll(async () => {
   folder = await mkdtemp(join(tmpdir(), "agentenv-install-"));
   source = await copyOfCheckout(join(folder, "source"));
-  env = { AGENTENV_HOME: join(folder, "home") };
+  const { url, stop } = await startNpmRegistry();
+  env = { AGENTENV_HOME: join(folder, "home"), ...npmSettings(url, join(folder, "npm")) };
+  return stop;
 });
 
 afterAll(() => rm(folder, { recursive: true, force: true }));
 
 const tool = (name: string, cwd: string, ...args: string[]) =>
   succeed(join(dependencies, ".bin", name), args, { cwd });
+const npm = (cwd: string, ...args: string[]) => succeed("npm", args, { cwd, env });
 const node = (cwd: string, ...args: string[]) => succeed(process.execPath, args, { cwd, env });
 const agentenv = (cwd: string, ...args: string[]) =>
   launch(join(cwd, "node_modules/.bin/agentenv"), args, { cwd, env }).ended;

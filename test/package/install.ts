@@ -1,4 +1,4 @@
-import { cp, writeFile } from "node:fs/promises";
+import { cp, readFile, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { checkout, succeed } from "../support/built-package.js";
 
@@ -8,6 +8,12 @@ const NOT_SOURCE = [".git", "node_modules", "dist", "native/out", "docs/referenc
 export async function copyOfCheckout(folder: string): Promise<string> {
   const skipped = NOT_SOURCE.map((path) => join(checkout, path));
   await cp(checkout, folder, { recursive: true, filter: (path) => !skipped.includes(path) });
+  // The tests' registry packs each dependency anew, so the published sums and URLs do not hold.
+  const lock = join(folder, "package-lock.json");
+  const unpinned = JSON.parse(await readFile(lock, "utf8"), (key, value) =>
+    typeof value === "string" && ["integrity", "resolved"].includes(key) ? undefined : value,
+  );
+  await writeFile(lock, JSON.stringify(unpinned));
   const git = (...args: string[]) => succeed("git", args, { cwd: folder });
   await git("init", "--quiet");
   await git("add", ".");
@@ -16,10 +22,15 @@ export async function copyOfCheckout(folder: string): Promise<string> {
   return folder;
 }
 
-/** npm asks its usual registry only for what its cache lacks. */
-export function npm(cwd: string, ...args: string[]): Promise<string> {
-  const env = { npm_config_prefer_offline: "true", npm_config_audit: "false" };
-  return succeed("npm", args, { cwd, env });
+/** The variables that keep npm, and any npm that it starts, to one registry and a new cache. */
+export function npmSettings(registry: string, cache: string): NodeJS.ProcessEnv {
+  return {
+    npm_config_registry: registry,
+    npm_config_cache: cache,
+    npm_config_noproxy: "127.0.0.1",
+    npm_config_audit: "false",
+    npm_config_update_notifier: "false",
+  };
 }
 
 /** A project that has a few scripts and no dependency yet. */
