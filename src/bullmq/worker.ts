@@ -4,15 +4,17 @@ import { EventEmitter } from "eventemitter3";
 import type { Result } from "neverthrow";
 import { z } from "zod";
 import { announce } from "../api/announce.js";
+import { abortableSchema } from "../api/options.js";
 import { attempt } from "../api/result.js";
 import { runtimeSchema } from "../api/runtime.js";
 import { onAbort } from "../common/abort.js";
 import { Cleanup } from "../common/cleanup.js";
-import { callback, parseOptions, signalSchema } from "../common/validate.js";
+import { callback, parseOptions } from "../common/validate.js";
 import { Runtime, unwrap } from "../index.js";
 import type { Abortable, AgentEnvError, InRuntime, R, Sandbox } from "../index.js";
 import { ask, bullOptions, connected, hangUp, loadBullMq, queueShape } from "./connection.js";
 import { redisError, type QueueOptions } from "./connection.js";
+import { Expiries } from "./expiries.js";
 import type { Callbacks, Rollout, RolloutTask } from "./group.js";
 import { Intake, type IntakeOptions } from "./intake.js";
 
@@ -81,16 +83,17 @@ export class RolloutWorker extends EventEmitter<WorkerEvents> implements AsyncDi
       undo.defer(() => hangUp(worker.close(true), worker));
       await connected(worker, o.signal);
       await ask("watch for dead workers", worker.startStalledCheckTimer(), o.signal);
+      const expiries = await ask("connect to Redis", Expiries.open(worker), o.signal);
       undo.move();
       const concurrency = o.concurrency ?? 2 * availableParallelism();
-      return new RolloutWorker(worker, { ...o, runtime, concurrency });
+      return new RolloutWorker(worker, { ...o, runtime, concurrency, expiries });
     });
   }
 
   /** Takes no more groups, and finishes those in hand. An abort gives them back instead. */
   close(options?: Abortable): R<void> {
     return attempt(async () => {
-      const { signal } = parseOptions(z.strictObject({ signal: signalSchema }), options, "close");
+      const { signal } = parseOptions(abortableSchema, options, "close");
       using _ = onAbort(signal, () => this.#intake.abandon());
       await this.#close();
     });
