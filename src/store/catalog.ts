@@ -14,7 +14,7 @@ export const snapshotRecordSchema = z.object({
   templateKey: z.string().nullable(),
   /** For a temporary snapshot: the runtime that it goes with. */
   owner: z.string().nullable(),
-  /** Whether the store has it too, and so must hear of a new name or a deletion. */
+  /** Whether the store may have it too, and so must hear of a new name or a deletion. */
   pushed: z.boolean().optional(),
 });
 export type SnapshotRecord = z.infer<typeof snapshotRecordSchema>;

@@ -6,7 +6,7 @@ import { ignoring } from "../common/errors.js";
 import { layerIdsIn } from "./layer-id.js";
 import type { Home } from "./home.js";
 import type { Layers } from "./layers.js";
-import { reap } from "./reap.js";
+import { orphanedSnapshots, reap } from "./reap.js";
 import type { SandboxRecords } from "./sandbox-records.js";
 import type { Snapshots } from "./snapshots.js";
 
@@ -26,13 +26,24 @@ async function diskBytes(path: string): Promise<number> {
   return (status?.isFile() ? 512 * status.blocks : 0) + sum(below);
 }
 
-/** The paths of the records that will not keep their layers. */
-async function spentRecords(parts: HomeParts, signal?: AbortSignal): Promise<Set<string>> {
-  const { home, layers, snapshots, records } = parts;
-  const spent = new Set<string>();
-  for (const { owner, manifest } of await snapshots.catalog.list()) {
-    if (owner && !(await home.isAlive(owner))) spent.add(home.path("snapshots", manifest.id));
+/** What these layers and the folders of dead runtimes take. */
+async function wastedBytes(home: Home, unused: readonly string[]): Promise<number> {
+  const paths = unused.flatMap((id) => [id, `${id}.sums`].map((name) => home.path("layers", name)));
+  for (const id of await home.list("runtimes")) {
+    if (!(await home.isAlive(id))) paths.push(home.path("runtimes", id));
   }
+  let bytes = 0;
+  for (const path of paths) bytes += await diskBytes(path);
+  return bytes;
+}
+
+/** The paths of the records that will not keep their layers. */
+async function spentRecords(
+  { home, layers, records }: HomeParts,
+  orphans: readonly string[],
+  signal?: AbortSignal,
+): Promise<Set<string>> {
+  const spent = new Set(orphans.map((id) => home.path("snapshots", id)));
   for (const id of await records.stale(signal)) spent.add(home.path("paused", id));
 
   // A cached build step stays for as long as it costs no layer of its own.
@@ -56,19 +67,21 @@ export async function collectHome(
 ): Promise<{ layers: number; bytes: number }> {
   const { home, layers, snapshots, records } = parts;
   const { sweeper, spares, remote } = layers;
-  await sweeper.idle();
-  const spent = await spentRecords(parts, o.signal);
-  const unused = await sweeper.unused(spent);
-  const paths = unused.flatMap((id) => [id, `${id}.sums`].map((name) => home.path("layers", name)));
-  for (const id of await home.list("runtimes")) {
-    if (!(await home.isAlive(id))) paths.push(home.path("runtimes", id));
+  const orphans = await orphanedSnapshots(home, snapshots.catalog);
+  const spent = await spentRecords(parts, orphans, o.signal);
+  const deleted = o.dryRun ? [] : await snapshots.openButDeleted(o.signal);
+  // Closing a snapshot asks for a sweep, which must not take its layers before they are counted.
+  const { unused, bytes } = await sweeper.betweenSweeps(async () => {
+    for (const id of deleted) await snapshots.checkpoints.forget(id);
+    const ids = await sweeper.unused(spent);
+    return { unused: ids.length, bytes: await wastedBytes(home, ids) };
+  });
+  if (o.dryRun) {
+    return { layers: unused, bytes: bytes + (o.cache ? await home.cache.usedBytes() : 0) };
   }
-  let bytes = 0;
-  for (const path of paths) bytes += await diskBytes(path);
-  if (o.dryRun)
-    return { layers: unused.length, bytes: bytes + (o.cache ? await home.cache.usedBytes() : 0) };
 
   throwIfAborted(o.signal);
+  for (const id of orphans) await snapshots.catalog.remove(id);
   await reap(home, snapshots.catalog, sweeper);
   await records.tidy(o.signal);
   for (const path of spent)
@@ -76,6 +89,6 @@ export async function collectHome(
   await sweeper.sweep();
   const cached = await home.cache.usedBytes();
   if (remote) await spares.trim(remote.layers, o.cache ? 0 : undefined, o.signal);
-  bytes += Math.max(0, cached - (await home.cache.trim(o.cache ? 0 : undefined)));
-  return { layers: unused.length, bytes };
+  const evicted = Math.max(0, cached - (await home.cache.trim(o.cache ? 0 : undefined)));
+  return { layers: unused, bytes: bytes + evicted };
 }

@@ -23,13 +23,17 @@ export class OpenCheckpoints {
     this.#layers = layers;
   }
 
-  /** The caller disposes of the result. */
-  async open(manifest: Manifest, signal?: AbortSignal): Promise<Checkpoint> {
+  /** The caller disposes of the result. One that is opened anew is shared only after `confirm`. */
+  async open(
+    manifest: Manifest,
+    confirm: () => unknown,
+    signal?: AbortSignal,
+  ): Promise<Checkpoint> {
     const { id } = manifest;
     const intact = await allSettled(layersOf(manifest).map((ref) => this.#layers.isIntact(ref)));
     let checkpoint = intact.includes(false) ? undefined : this.#alive.get(id);
     while (!checkpoint?.held) {
-      await abortable(this.#opening.get(id) ?? this.#load(manifest), signal);
+      await abortable(this.#opening.get(id) ?? this.#load(manifest, confirm), signal);
       checkpoint = this.#alive.get(id);
     }
     this.keep(checkpoint);
@@ -38,6 +42,10 @@ export class OpenCheckpoints {
 
   isOpen(id: string): boolean {
     return this.#alive.get(id)?.held ?? false;
+  }
+
+  keptIds(): string[] {
+    return [...this.#kept.keys()];
   }
 
   keep(checkpoint: Checkpoint): void {
@@ -62,12 +70,13 @@ export class OpenCheckpoints {
   /** Closes all that nothing runs from. */
   async clear(): Promise<void> {
     await Promise.all([...this.#opening.values()].map((work) => work.catch(ignore)));
-    await Promise.all([...this.#kept.keys()].map((id) => this.forget(id)));
+    await Promise.all(this.keptIds().map((id) => this.forget(id)));
   }
 
-  #load(manifest: Manifest): Promise<void> {
+  #load(manifest: Manifest, confirm: () => unknown): Promise<void> {
     const load = async (): Promise<void> => {
       await using checkpoint = await Checkpoint.open(this.#layers, manifest);
+      await confirm();
       this.keep(checkpoint);
     };
     const loading = load().finally(() => this.#opening.delete(manifest.id));

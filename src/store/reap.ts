@@ -26,12 +26,21 @@ async function removeDanglingNames(home: Home): Promise<void> {
   }
 }
 
+/** The ids of the temporary snapshots whose runtime has gone. */
+export async function orphanedSnapshots(home: Home, catalog: Catalog): Promise<string[]> {
+  const orphans: string[] = [];
+  for (const { owner, manifest } of await catalog.list()) {
+    if (owner === null || (await home.isAlive(owner))) continue;
+    // Its owner may have saved it, and closed, since the listing.
+    if ((await catalog.read(manifest.id))?.owner === owner) orphans.push(manifest.id);
+  }
+  return orphans;
+}
+
 /** Removes what dead runtimes left. Their folders go last, so a reaper may itself die at any point. */
 export async function reap(home: Home, catalog: Catalog, sweeper: Sweeper): Promise<void> {
-  await OwnedFolder.reap(home.path("runtimes"), async (_, runtime) => {
-    for (const { owner, manifest } of await catalog.list()) {
-      if (owner === runtime) await catalog.remove(manifest.id);
-    }
+  await OwnedFolder.reap(home.path("runtimes"), async () => {
+    for (const id of await orphanedSnapshots(home, catalog)) await catalog.remove(id);
     await removeDanglingNames(home);
     await removeStaleLocks(home);
     await sweeper.sweep();

@@ -116,10 +116,13 @@ export class SandboxRecords {
     return stale;
   }
 
-  /** Offers again the sandboxes whose runtime died while they ran. */
+  /** Offers again the sandboxes that this home has won in the store, and that no runtime has. */
   async giveBackOrphans(signal?: AbortSignal): Promise<void> {
     for (const id of this.#remote ? await this.#home.list("paused") : []) {
-      if ((await this.#readIfSound(id))?.pushed?.state !== "taken") continue;
+      const record = await this.#readIfSound(id);
+      // If the store does not answer, a later runtime or collection asks again.
+      const isOwed = record && (await this.#remote?.sandboxes.isOwed(record, signal).catch(ignore));
+      if (!isOwed) continue;
       await using lock = await this.#lockUnclaimed(id, signal).catch(ignore);
       if (lock) await this.#giveBack(id);
     }

@@ -1,7 +1,7 @@
 import pLimit, { type LimitFunction } from "p-limit";
 import { abortable } from "../common/abort.js";
 import { allSettled, ignore } from "../common/async.js";
-import { Cleanup, dispose } from "../common/cleanup.js";
+import { dispose } from "../common/cleanup.js";
 import { AgentEnvError, hasCode } from "../common/errors.js";
 import { Failure } from "../common/failure.js";
 import type { Lock } from "../host/lock.js";
@@ -104,21 +104,24 @@ export class Snapshots {
     // While it is open its layers are held, so the store need not be asked for each sandbox.
     const fetched = this.checkpoints.isOpen(nameOrId) ? this.#lookup.fetched(nameOrId) : null;
     const { manifest } = fetched ?? (await this.record(nameOrId, signal));
-    const isNew = this.#lookup.fetched(manifest.id) && !this.checkpoints.isOpen(manifest.id);
-    await using undo = new Cleanup();
-    const opening = this.checkpoints.open(manifest, signal).catch(async (error: unknown) => {
+    // If it is still in the store once its layers are held, no collector can have missed both.
+    const confirm = (): unknown => this.#lookup.fetched(manifest.id) && this.record(manifest.id);
+    return this.checkpoints.open(manifest, confirm, signal).catch(async (error: unknown) => {
       // A layer is also missing when someone has just deleted the snapshot.
       if (hasCode(error, "corrupt")) await this.record(manifest.id, signal);
       throw error;
     });
-    const checkpoint = undo.use(await opening);
-    if (isNew) {
-      // If it is still in the store now, no collector can have missed both it and our holds.
-      undo.defer(() => this.checkpoints.forget(manifest.id));
-      await this.record(manifest.id, signal);
+  }
+
+  /** The ids of those that are kept open here, and that another runtime has deleted. */
+  async openButDeleted(signal?: AbortSignal): Promise<string[]> {
+    const deleted: string[] = [];
+    for (const id of this.checkpoints.keptIds()) {
+      await this.record(id, signal).catch((error: unknown) => {
+        if (hasCode(error, "not_found")) deleted.push(id);
+      });
     }
-    undo.move();
-    return checkpoint;
+    return deleted;
   }
 
   /** An abort ends the wait, and not the work. */
@@ -158,8 +161,10 @@ export class Snapshots {
     const { remote } = this.#layers;
     if (!remote) throw noStore(`push ${id}`);
     await this.#change(id, o.signal, async (record) => {
-      await remote.push(record, o);
-      if (!record.pushed) await this.#rewrite({ ...record, owner: null, pushed: true });
+      // Noted first, so that a deletion reaches the store even if we never hear that it arrived.
+      const pushed = { ...record, pushed: true };
+      await remote.push(record, o, () => record.pushed || this.#rewrite(pushed));
+      if (record.owner !== null) await this.#rewrite({ ...pushed, owner: null });
     });
   }
 

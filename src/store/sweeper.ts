@@ -38,9 +38,9 @@ export class Sweeper {
     ));
   }
 
-  /** Resolves once the sweeps that have been asked for are over. */
-  idle(): Promise<void> {
-    return this.#inTurn(() => undefined);
+  /** Runs `work` after the sweeps that have been asked for, and before any others. */
+  betweenSweeps<T>(work: () => Promise<T>): Promise<T> {
+    return this.#inTurn(work);
   }
 
   /** The layers that a sweep would remove if the records at the paths `except` were gone. */

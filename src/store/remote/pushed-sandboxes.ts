@@ -45,6 +45,10 @@ const isOurs = (latest: Latest | null, local: PausedRecord | null): boolean =>
 
 const samePoint = (a: PausedRecord, b: PausedRecord): boolean => a.manifest.id === b.manifest.id;
 
+/** Whether only this home's claim keeps other hosts from the pause that it has. */
+const withholds = (latest: Latest | null, local: PausedRecord): boolean =>
+  !!latest && isOurs(latest, local) && samePoint(latest.record, local);
+
 /**
  * Moves paused sandboxes between a home and the store. The home's record always says what is about
  * to be tried in the store, so that after a crash it can tell its own claim from another's. The
@@ -118,10 +122,18 @@ export class PushedSandboxes {
   /** For a sandbox that no longer runs: offers it again, if the store has its latest pause. */
   async giveBack(local: PausedRecord): Promise<void> {
     const { pushed, facts } = local;
-    if (pushed?.state !== "taken" || pushed.store !== (await this.#store.id())) return;
+    if (!pushed || pushed.state === "ahead" || pushed.store !== (await this.#store.id())) return;
     const latest = await this.log.latest(facts.id);
-    await this.#write(local, { ...pushed, state: "offered" });
-    if (isOurs(latest, local)) await this.log.append(latest, null, local);
+    if (pushed.state === "taken") await this.#write(local, { ...pushed, state: "offered" });
+    if (withholds(latest, local)) await this.log.append(latest, null, local);
+  }
+
+  /** Whether `giveBack` has work to do. A take or an offer that was cut short leaves some too. */
+  async isOwed(local: PausedRecord, signal?: AbortSignal): Promise<boolean> {
+    const { pushed, facts } = local;
+    if (pushed?.state !== "offered") return pushed?.state === "taken";
+    if (pushed.store !== (await this.#store.id(signal))) return false;
+    return withholds(await this.log.latest(facts.id, signal), local);
   }
 
   /** Removes a sandbox from the store, if this home has it. */

@@ -35,9 +35,8 @@ export class RemoteCatalog {
   async find(nameOrId: string, signal?: AbortSignal): Promise<SnapshotRecord | null> {
     if (!(await this.#store.id(signal))) return null;
     if (isId("snp", nameOrId)) return this.#read(nameOrId, signal);
-    const link = await this.#store.read(nameKey(nameOrId), linkSchema, signal);
-    const record = link && (await this.#read(link.id, signal));
-    return record?.name === nameOrId ? record : null;
+    const link = await this.#store.objects.get(nameKey(nameOrId), signal);
+    return link && this.#follow(nameOrId, link, signal);
   }
 
   /** Gives what `keep` makes of each record, as the records themselves are large. */
@@ -79,7 +78,8 @@ export class RemoteCatalog {
     if (before?.name !== name) await objects.put(key, recordBytes(body));
     if (name === null) return;
     while (!(await objects.create(nameKey(name), recordBytes({ id: manifest.id })))) {
-      const holder = await this.find(name);
+      const link = await objects.get(nameKey(name));
+      const holder = link && (await this.#follow(name, link));
       if (holder?.manifest.id === manifest.id) return;
       if (holder) {
         await (before
@@ -87,7 +87,10 @@ export class RemoteCatalog {
           : objects.remove(key));
         throw nameTaken(name, `${holder.manifest.id} in ${objects.url}`);
       }
-      if (await objects.get(nameKey(name))) await objects.remove(nameKey(name));
+      // Only a link that outlasts its record is stale: any other has changed hands meanwhile.
+      if (link && (await objects.get(nameKey(name)))?.equals(link)) {
+        await objects.remove(nameKey(name));
+      }
     }
   }
 
@@ -104,6 +107,12 @@ export class RemoteCatalog {
     }
     await objects.remove(SNAPSHOTS + id);
     return true;
+  }
+
+  async #follow(name: string, link: Buffer, signal?: AbortSignal): Promise<SnapshotRecord | null> {
+    const { id } = this.#store.decode(nameKey(name), link, linkSchema);
+    const record = await this.#read(id, signal);
+    return record?.name === name ? record : null;
   }
 
   async #read(id: string, signal?: AbortSignal): Promise<SnapshotRecord | null> {

@@ -39,9 +39,13 @@ export class Remote implements Disposable {
     await this.#spares.trim(this.layers, undefined, closing).catch(ignore);
   }
 
-  async push(record: SnapshotRecord, o: PushOptions): Promise<void> {
+  /** `announce` runs once the layers are there, just before the record is sent. */
+  async push(record: SnapshotRecord, o: PushOptions, announce?: () => unknown): Promise<void> {
     await this.catalog.checkName(record, o.signal);
-    await this.#withLayers(layersOf(record.manifest), o, () => this.catalog.write(record));
+    await this.#withLayers(layersOf(record.manifest), o, async () => {
+      await announce?.();
+      await this.catalog.write(record);
+    });
   }
 
   /** For listings, which go on without the store. */
