@@ -93,9 +93,12 @@ const suite: Suite = async (report, { quick }) => {
 
   await using small = await newHost({ store, cacheMiB });
   await using reader = await unwrap(Sandbox.create("dirty", { runtime: small.runtime }));
+  const [before, since] = [proxy.fetchedBytes, performance.now()];
   const reading = sh(reader, "pages sum /ram/data");
   const peak = await peakBytes(small.home, reading);
   if ((await reading) !== sum) throw new Error("The guest read wrong bytes through the cache");
+  report.figure(`reading ${dirtyMiB} MiB through the cache`, performance.now() - since, "ms");
+  report.figure("fetched for that", (proxy.fetchedBytes - before) / MiB, "MiB");
   const name = `peak on disk while reading ${dirtyMiB} MiB, against a cache of ${cacheMiB} MiB`;
   report.target(name, peak / (cacheMiB * MiB), { atMost: 1 });
 };

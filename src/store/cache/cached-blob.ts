@@ -74,7 +74,7 @@ export class CachedBlob extends Source {
   readonly #count: number;
   readonly #longestRun: number;
   readonly #closing = new AbortController();
-  readonly #readAhead = new ReadAhead();
+  readonly #readAhead: ReadAhead;
   /** By block. */
   readonly #arriving = new Map<number, Promise<void>>();
   /** By the offset of the damage. */
@@ -92,6 +92,7 @@ export class CachedBlob extends Source {
     this.#blob = blob;
     this.#blocks = blocks;
     this.#count = Math.ceil(blob.size / blob.blockBytes);
+    this.#readAhead = new ReadAhead(this.#count);
     this.#longestRun = Math.ceil(LONGEST_FETCH_BYTES / blob.blockBytes);
   }
 
@@ -131,7 +132,7 @@ export class CachedBlob extends Source {
 
   /** Fetches blocks that will soon be read, within a quarter of the cache. It never rejects. */
   async prefetch(blocks: readonly number[]): Promise<void> {
-    const most = (await this.#blocks.limitBytes().catch(() => 0)) / 4 / this.#blob.blockBytes;
+    const most = await this.#keptBlocks().catch(() => 0);
     const wanted = blocks.filter((block) => block < this.#count).slice(0, most);
     const inTurn = pLimit(PREFETCHES_AT_ONCE);
     let failed = false;
@@ -167,10 +168,15 @@ export class CachedBlob extends Source {
   }
 
   async #guess(first: number, end: number): Promise<void> {
-    const furthest = Math.min(FURTHEST_AHEAD_BYTES, (await this.#blocks.limitBytes()) / 16);
-    const most = this.#blocks.isBusy() ? 0 : Math.floor(furthest / this.#blob.blockBytes);
-    const ahead = this.#readAhead.after(first, end, most);
-    await this.#load(range(end, Math.min(end + ahead, this.#count)));
+    const kept = await this.#keptBlocks();
+    const furthest = Math.min(FURTHEST_AHEAD_BYTES / this.#blob.blockBytes, kept / 4);
+    const most = this.#blocks.isBusy() ? 0 : Math.floor(furthest);
+    await this.#load(this.#readAhead.around(first, end, { most, kept }));
+  }
+
+  /** How many blocks fit in the quarter of the cache that pushed files never take. */
+  async #keptBlocks(): Promise<number> {
+    return (await this.#blocks.limitBytes()) / 4 / this.#blob.blockBytes;
   }
 
   /** Resolves after a pause if the failure may pass, so that the read is tried again. */
