@@ -28,6 +28,14 @@ struct ledger {
     uint64_t used;
 };
 
+struct cache {
+    int root;
+    struct ledger ledger;
+    /* Spares that cannot go yet must leave room for blocks, or the blocks of one read would evict
+     * each other for ever. So the ledger leaves out what they take beyond `most_spares`. */
+    uint64_t most_spares, left_out;
+};
+
 struct block {
     int64_t used_ns;
     uint64_t index, bytes;
@@ -38,7 +46,7 @@ struct census {
     struct block *blocks;
     char (*blobs)[KEY_BYTES + 1];
     size_t block_count, blob_count;
-    uint64_t used;
+    uint64_t used, spares; /* the first includes the second */
 };
 
 static uint64_t on_disk(uint64_t bytes) {
@@ -90,6 +98,7 @@ static int take_census(struct census *census, int root) {
     if (!folder)
         return -errno;
     int error = count_folder(census, root, SPARES, false);
+    census->spares = census->used;
     for (struct dirent *entry; !error && (entry = readdir(folder));) {
         if (strlen(entry->d_name) != KEY_BYTES)
             continue;
@@ -110,9 +119,11 @@ static int colder_first(const void *a, const void *b) {
 }
 
 /* If more than `most` is really in use, removes the coldest blocks until `goal` is. */
-static int evict(int root, struct ledger *ledger, uint64_t most, uint64_t goal) {
+static int evict(struct cache *cache, uint64_t most, uint64_t goal) {
     struct census census = {0};
-    int error = take_census(&census, root);
+    int root = cache->root, error = take_census(&census, root);
+    cache->left_out = census.spares - smaller(census.spares, cache->most_spares);
+    census.used -= cache->left_out;
     if (!error && census.used > most && census.blocks && census.blobs) {
         qsort(census.blocks, census.block_count, sizeof *census.blocks, colder_first);
         for (size_t i = 0; i < census.block_count && census.used > goal; i++) {
@@ -126,7 +137,7 @@ static int evict(int root, struct ledger *ledger, uint64_t most, uint64_t goal) 
             unlinkat(root, census.blobs[i], AT_REMOVEDIR); /* fails unless it is empty */
     }
     if (!error)
-        ledger->used = census.used;
+        cache->ledger.used = census.used;
     free(census.blocks);
     free(census.blobs);
     return error;
@@ -166,28 +177,32 @@ static int64_t admit(const struct call *call, int root, int ledger_fd) {
     const char *key = (const char *)call->bytes + strlen((const char *)call->bytes) + 1;
     const uint8_t *data = (const uint8_t *)key + strlen(key) + 1;
     size_t size = call->size - (data - call->bytes), block_size = call_number(call, 4);
-    uint64_t limit = call_number(call, 0), adds = on_disk(size) + on_disk(call_number(call, 2));
+    uint64_t limit = call_number(call, 0), adds = on_disk(size);
+    uint64_t new_spares = on_disk(call_number(call, 2));
+    struct cache cache = {.root = root, .most_spares = limit / 4 * 3};
+    struct ledger *ledger = &cache.ledger;
     limit -= limit / 128; /* for the growth of folders, which only a census sees */
     uint64_t most = limit > adds ? limit - adds : 0;
 
-    struct ledger ledger = {0};
-    bool known = pread(ledger_fd, &ledger, sizeof ledger, 0) == sizeof ledger &&
-                 ledger.boot == call_number(call, 1);
-    /* Going an eighth below the bound makes a census rare. */
-    int error = known && ledger.used <= most && adds > 0
-                    ? 0
-                    : evict(root, &ledger, adds > 0 ? most / 8 * 7 : most, most / 8 * 7);
-    ledger = (struct ledger){call_number(call, 1), ledger.used + adds};
+    bool known = pread(ledger_fd, ledger, sizeof *ledger, 0) == sizeof *ledger &&
+                 ledger->boot == call_number(call, 1);
+    bool grows = adds + new_spares > 0;
+    int error = 0;
+    if (known && grows && ledger->used + new_spares <= most)
+        ledger->used += new_spares;
+    else /* A census sees the new spares. Going an eighth below the bound makes it rare. */
+        error = evict(&cache, grows ? most / 8 * 7 : most, most / 8 * 7);
+    *ledger = (struct ledger){call_number(call, 1), ledger->used + adds};
     if (!error)
-        error = write_fully(ledger_fd, &ledger, 0, sizeof ledger);
+        error = write_fully(ledger_fd, ledger, 0, sizeof *ledger);
     for (size_t at = 0; !error && at < size; at += block_size) {
         uint64_t index = call_number(call, 3) + at / block_size;
         error = write_block(root, key, index, data + at, smaller(block_size, size - at));
     }
     /* Halves it for the caller's next try, after a count: the ledger has the failed writes too. */
-    if ((error == -ENOSPC || error == -EDQUOT) && evict(root, &ledger, UINT64_MAX, 0) == 0)
-        evict(root, &ledger, 0, ledger.used / 2);
-    return error ? error : (int64_t)ledger.used;
+    if ((error == -ENOSPC || error == -EDQUOT) && evict(&cache, UINT64_MAX, 0) == 0)
+        evict(&cache, 0, ledger->used / 2);
+    return error ? error : (int64_t)(ledger->used + cache.left_out);
 }
 
 /* Job. [limit, boot, bytes that the caller adds to the spares, first block, block size] and, with

@@ -1,10 +1,12 @@
 import { randomBytes } from "node:crypto";
 import { mkdir, readdir, rm, stat, truncate, utimes, writeFile } from "node:fs/promises";
-import { join } from "node:path";
+import { dirname, join } from "node:path";
 import { afterAll, beforeAll, expect, test } from "vitest";
 import { AgentEnvError } from "../../src/common/errors.js";
 import { KiB, MiB } from "../../src/common/units.js";
 import { BlockCache } from "../../src/store/cache/block-cache.js";
+import { ReadAhead } from "../../src/store/cache/read-ahead.js";
+import { seeded } from "../support/seeded.js";
 import { openWorkspace } from "../support/workspace.js";
 
 const BLOCK = 64 * KiB;
@@ -54,15 +56,51 @@ test("readers of one block share one fetch, and a lone read fetches nothing else
   ]);
 });
 
-test("a sequential reader is read ahead of", async () => {
-  const bytes = randomBytes(16 * MiB);
+const rising = Array.from({ length: 256 }, (_, block) => block);
+const shuffled = (blocks: number[], random = seeded(1)): number[] =>
+  blocks
+    .map((block) => [random(2 ** 30), block])
+    .sort(([a], [b]) => a - b)
+    .map(([, block]) => block);
+
+test.for([
+  ["rising", rising, 40],
+  ["falling", rising.toReversed(), 40],
+  ["falling pairs of", rising.map((block) => (255 - block) ^ 1), 40],
+  ["scattered", shuffled(rising), 200],
+] as const)("a reader of %s blocks is read ahead of", async ([, order, mostFetches]) => {
+  const bytes = randomBytes(order.length * BLOCK);
   const blob = blobOf(bytes);
   await using source = (await newCache(256 * MiB)).open(blob);
-  for (let at = 0; at < bytes.length; at += BLOCK) {
+  for (const at of order.map((block) => block * BLOCK)) {
     expect((await source.read(at, BLOCK)).equals(bytes.subarray(at, at + BLOCK))).toBe(true);
   }
-  expect(blob.fetches.length).toBeLessThan(40);
+  expect(blob.fetches.length).toBeLessThan(mostFetches);
   expect(blob.fetches.reduce((sum, [, length]) => sum + length, 0)).toBe(bytes.length);
+});
+
+test("random reads of more than the cache holds fetch little else", () => {
+  const [random, readAhead, reads] = [seeded(1), new ReadAhead(1024), 20_000];
+  let guessed = 0;
+  for (let read = 0; read < reads; read++) {
+    const block = random(1024);
+    guessed += readAhead.around(block, block + 1, { most: 16, kept: 64 }).length;
+  }
+  expect(guessed).toBeLessThan(reads / 2);
+});
+
+test("pushed files that cannot go yet leave room for the blocks of a read", async () => {
+  const cache = await newCache(4 * MiB);
+  const marker = join(cache.folder, "spares", "layer");
+  await mkdir(dirname(marker));
+  await writeFile(marker, "");
+  await truncate(marker, 9 * MiB);
+  await cache.charge(9 * MiB);
+  const blob = blobOf(randomBytes(16 * BLOCK));
+  await using source = cache.open(blob);
+  for (const block of [0, 8, 0]) await source.read(block * BLOCK, 1);
+  expect(blob.fetches).toHaveLength(2);
+  expect(await cache.usedBytes()).toBeGreaterThan(9 * MiB);
 });
 
 test("two users of a folder read ten times its bound, in reads larger than it", async () => {
@@ -136,6 +174,12 @@ test("a cache that is deleted while it is in use fills again", async () => {
   await using source = cache.open(blobOf(bytes));
   await source.read(0, 1);
   await rm(cache.folder, { recursive: true });
+  expect((await source.read(0, BLOCK)).equals(bytes)).toBe(true);
+});
+
+test("a cache that is deleted before its first use finds its bound", async () => {
+  const [cache, bytes] = [new BlockCache(space.native, space.scratchPath()), randomBytes(BLOCK)];
+  await using source = cache.open(blobOf(bytes));
   expect((await source.read(0, BLOCK)).equals(bytes)).toBe(true);
 });
 

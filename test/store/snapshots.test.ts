@@ -3,7 +3,7 @@ import { readFile } from "node:fs/promises";
 import { expect, test } from "vitest";
 import { KiB, MiB } from "../../src/common/units.js";
 import { openObjectStore } from "../../src/store/objects/open.js";
-import { openBareHome } from "./support/bare-home.js";
+import { checkContent, openBareHome } from "./support/bare-home.js";
 import { diskBytes, keysIn } from "./support/hosts.js";
 import { onBothStores, usePaths } from "./support/stores.js";
 
@@ -95,6 +95,17 @@ onBothStores((newStore) => {
     expect(await start((fetched) => expect.poll(fetched, { timeout: 60_000 }).toBe(needed))).toBe(
       needed,
     );
+  });
+
+  test("runtimes that read a pushed layer let go of its file when it does not fit", async () => {
+    const [store, home] = [newStore(), newPath()];
+    await using at = await openBareHome(home, store, 4);
+    await using neighbour = await openBareHome(home, store, 4);
+    await at.take("a", null, 1, 5 * KiB);
+    await using reading = await neighbour.snapshots.open("a");
+    await at.push("a");
+    await expect.poll(() => at.home.list("layers"), { timeout: 30_000 }).toEqual([]);
+    await checkContent(reading);
   });
 
   test("pushed layers count as cache, and the only copy of a layer is never evicted", async () => {

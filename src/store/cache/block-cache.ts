@@ -1,8 +1,8 @@
-import { readFile, statfs } from "node:fs/promises";
+import { mkdir, readFile, statfs } from "node:fs/promises";
 import { join } from "node:path";
 import pLimit from "p-limit";
 import { once } from "../../common/async.js";
-import { toAgentEnvError } from "../../common/errors.js";
+import { ignoring, toAgentEnvError } from "../../common/errors.js";
 import { sha256 } from "../../common/ids.js";
 import type { Native } from "../../host/native.js";
 import { CachedBlob, type Blocks, type RemoteBlob } from "./cached-blob.js";
@@ -34,6 +34,8 @@ export class BlockCache {
     this.#native = native;
     this.limitBytes = once(async () => {
       if (limitBytes !== undefined) return limitBytes;
+      // A user may have deleted the cache.
+      await mkdir(folder, { mode: 0o700 }).catch(ignoring("EEXIST"));
       const { blocks, bsize } = await statfs(folder);
       return Math.floor(blocks * bsize * DEFAULT_SHARE);
     });

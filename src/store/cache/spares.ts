@@ -1,7 +1,10 @@
+import { watch } from "node:fs";
 import { mkdir, readdir, rm, stat, truncate, utimes, writeFile } from "node:fs/promises";
 import { join } from "node:path";
+import { onAbort } from "../../common/abort.js";
 import { ignore } from "../../common/async.js";
 import { ignoring } from "../../common/errors.js";
+import { sizeOf } from "../../common/units.js";
 import { Lock } from "../../host/lock.js";
 import type { Source } from "../../volume/source.js";
 import type { Home } from "../home.js";
@@ -56,28 +59,53 @@ export class Spares {
     try {
       await this.trim(remote);
     } finally {
-      const kept = (await this.#list()).filter(({ id }) => added.has(id));
-      const bytes = kept.reduce((sum, each) => sum + each.bytes, 0);
+      const bytes = sizeOf((await this.#list()).filter(({ id }) => added.has(id)));
       if (bytes > 0) await this.#home.cache.charge(bytes);
     }
   }
 
   /** Evicts files, the coldest first, until they take no more than their share of the cache. */
   async trim(remote: RemoteLayers, mostBytes?: number, signal?: AbortSignal): Promise<void> {
+    if (await this.#evictColdest(remote, mostBytes, signal)) return;
+    // Only its readers can let go of a file. This is the event that `helpToTrim` waits for.
+    await utimes(this.#home.path("cache"), new Date(), new Date()).catch(ignoring("ENOENT"));
+  }
+
+  /** Until `closing`, trims whenever another runtime could not: the last reader removes a file. */
+  helpToTrim(remote: RemoteLayers, closing: AbortSignal): void {
+    const help = (): void => {
+      const trimming = this.#evictColdest(remote, undefined, closing);
+      void this.#home.inBackground("trim the cache", trimming.catch(ignore));
+    };
+    try {
+      const watcher = watch(this.#home.root, { persistent: false }, (_, name) => {
+        if (name === "cache") help();
+      });
+      watcher.on("error", ignore);
+      onAbort(closing, () => watcher.close());
+    } catch (error) {
+      // The home has been deleted, or this user is out of inotify watches: the files stay longer.
+      ignoring("ENOENT", "EMFILE", "ENOSPC")(error);
+    }
+  }
+
+  /** False if the files that other runtimes read take too much. */
+  async #evictColdest(
+    remote: RemoteLayers,
+    mostBytes?: number,
+    signal?: AbortSignal,
+  ): Promise<boolean> {
     const most = mostBytes ?? (await this.#home.cache.limitBytes()) * MOST_OF_CACHE;
-    if ((await this.bytes()) <= most) return;
+    if (sizeOf(await this.#list()) <= most) return true;
     await using _ = await this.#home.lock("spares", signal);
     const spares = await this.#list();
-    let used = spares.reduce((sum, { bytes }) => sum + bytes, 0);
+    let used = sizeOf(spares);
     // One that could never fit goes first, and does not push the others out.
     const order = [...spares].sort((a, b) => Number(b.bytes > most) - Number(a.bytes > most));
     for (const ref of order) {
       if (used > most && (await this.#evict(ref, remote, signal))) used -= ref.bytes;
     }
-  }
-
-  async bytes(): Promise<number> {
-    return (await this.#list()).reduce((sum, { bytes }) => sum + bytes, 0);
+    return used <= most;
   }
 
   /** Coldest first. */

@@ -1,6 +1,7 @@
 /** Frees the layers in a store that no manifest names and no home holds. It takes no lock. */
 import { z } from "zod";
 import { AgentEnvError, hasCode } from "../../common/errors.js";
+import { sizeOf } from "../../common/units.js";
 import { layerIdsIn } from "../layer-id.js";
 import { nonce, type Unfinished } from "../objects/object-store.js";
 import { HOMES } from "./holds.js";
@@ -23,9 +24,6 @@ export interface StoreCollected {
   bytes: number;
   heldBytes: number;
 }
-
-const sizeOf = (objects: readonly { bytes: number }[]): number =>
-  objects.reduce((sum, { bytes }) => sum + bytes, 0);
 
 class Collection {
   readonly #id = nonce();

@@ -1,6 +1,7 @@
 import { Cleanup } from "../../common/cleanup.js";
 import { hasCode, ignoring } from "../../common/errors.js";
 import type { OnProgress } from "../../common/progress.js";
+import { sizeOf } from "../../common/units.js";
 import { damaged } from "../../volume/lsmt.js";
 import { giveUp, Source } from "../../volume/source.js";
 import type { CachedBlob } from "../cache/cached-blob.js";
@@ -79,7 +80,7 @@ export class RemoteLayers {
     };
     const lacking = (await eachInTurn(ours.values(), REQUESTS_AT_ONCE, ifLacking)).flat();
 
-    const totalBytes = lacking.reduce((sum, { bytes }) => sum + bytes, 0);
+    const totalBytes = sizeOf(lacking);
     let doneBytes = 0;
     const advance = (item: string, bytes: number): void =>
       onProgress?.({ phase: "push", item, doneBytes: (doneBytes += bytes), totalBytes });

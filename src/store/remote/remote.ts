@@ -35,6 +35,7 @@ export class Remote implements Disposable {
 
   /** What a runtime does when it opens. The store may be away, and that is no news yet. */
   async catchUp(closing: AbortSignal): Promise<void> {
+    this.#spares.helpToTrim(this.layers, closing);
     await this.holds.showLife().catch(ignore);
     await this.#spares.trim(this.layers, undefined, closing).catch(ignore);
   }

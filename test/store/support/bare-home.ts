@@ -66,6 +66,9 @@ export async function openBareHome(path: string, store?: StoreOptions, cacheMiB?
   parts.defer(() => snapshots.close());
   await reap(home, snapshots.catalog, layers.sweeper);
   await records.giveBackOrphans();
+  const closing = new AbortController();
+  parts.defer(() => closing.abort());
+  if (layers.remote) layers.spares.helpToTrim(layers.remote.layers, closing.signal);
 
   async function changed(below: Checkpoint | null, change: Change): Promise<Checkpoint> {
     const changes = [...(below ? changesOf(below.about) : []), change];
