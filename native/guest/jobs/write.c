@@ -6,7 +6,6 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/sendfile.h>
 #include <sys/stat.h>
 #include <sys/xattr.h>
 #include <unistd.h>
@@ -23,6 +22,16 @@ struct target {
     struct reader xattrs;
     bool exists;
 };
+
+/* Notes whether it exists, and refuses what is not a regular file. */
+static int examine(struct target *target) {
+    struct stat status;
+    int error = *target->name ? checked(fstatat(target->dir, target->name, &status, 0)) : -EISDIR;
+    target->exists = !error;
+    if (error)
+        return error == -ENOENT ? 0 : error;
+    return S_ISREG(status.st_mode) ? 0 : S_ISDIR(status.st_mode) ? -EISDIR : -EBADFD;
+}
 
 static int open_target(const struct target *target) {
     int flags = O_WRONLY | O_CREAT | O_NONBLOCK | O_NOCTTY | O_CLOEXEC;
@@ -62,15 +71,18 @@ static int reserve(int fd, const struct target *target, off_t size) {
     return -ENOSPC;
 }
 
+/* Not by sendfile, which refuses O_APPEND. */
 static int copy_staged(int staged, int fd, off_t size) {
-    /* sendfile refuses O_APPEND, and reserve has already moved to the end. */
-    fcntl(fd, F_SETFL, 0);
-    for (off_t offset = 0; offset < size;) {
-        ssize_t count = sendfile(fd, staged, &offset, (size_t)(size - offset));
+    uint8_t chunk[MAX_CHUNK];
+    int error = 0;
+    for (off_t offset = 0; !error && offset < size;) {
+        int count = checked(pread(staged, chunk, sizeof chunk, offset));
         if (count <= 0)
-            return count ? -errno : -EIO;
+            return count ? count : -EIO;
+        error = write_all(fd, chunk, (size_t)count);
+        offset += count;
     }
-    return 0;
+    return error;
 }
 
 /* Fills the target from `staged` if that is open, else from the job's input or from `data`. */
@@ -110,7 +122,7 @@ static int finish_linked(const struct target *target) {
     return error;
 }
 
-static int write_streamed(struct job *job, const struct target *target) {
+static int write_streamed(struct job *job, struct target *target) {
     int staged =
         openat(target->dir, ".", O_TMPFILE | O_RDWR | O_CLOEXEC, (target->mode & 0777) | 0600);
     if (staged < 0)
@@ -118,10 +130,10 @@ static int write_streamed(struct job *job, const struct target *target) {
     char self[40];
     snprintf(self, sizeof self, "thread-self/fd/%d", staged);
     int error = job_receive_file(job, staged, false);
-    if (!error && !target->exists &&
-        linkat(job->system->proc, self, target->dir, target->name, AT_SYMLINK_FOLLOW) == 0)
+    /* The target may have come or gone while the data arrived. */
+    if (!error && !linkat(job->system->proc, self, target->dir, target->name, AT_SYMLINK_FOLLOW))
         error = finish_linked(target);
-    else if (!error)
+    else if (!error && !(error = examine(target)))
         error = fill(job, target, staged, NULL, lseek(staged, 0, SEEK_CUR));
     close(staged);
     return error;
@@ -137,12 +149,8 @@ int files_write(struct job *job) {
     target.dir = open_parent(AT_FDCWD, path, true, &target.name);
     if (target.dir < 0)
         return target.dir;
-    struct stat status;
-    int error = *target.name ? checked(fstatat(target.dir, target.name, &status, 0)) : -EISDIR;
-    target.exists = !error;
-    if (target.exists && !S_ISREG(status.st_mode))
-        error = S_ISDIR(status.st_mode) ? -EISDIR : -EBADFD;
-    else if (target.exists || error == -ENOENT)
+    int error = examine(&target);
+    if (!error)
         error = target.flags & WRITE_STREAMED ? write_streamed(job, &target)
                                               : fill(job, &target, -1, data, (off_t)size);
     close(target.dir);

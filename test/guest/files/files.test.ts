@@ -47,6 +47,31 @@ test("a write keeps links and the mode, and can append", async () => {
   expect(await sh(shared.sandbox, "stat -c %a /tmp/hard; cat /tmp/hard")).toBe("750\n123");
 });
 
+test.for([false, true])(
+  "a file that appears during a write is no new file (append: %s)",
+  async (append) => {
+    const path = `/tmp/appears-${append}`;
+    // More than the channel buffers, so the agent has looked for the file by the end of it.
+    const data = Buffer.alloc(2 << 20, "w");
+    const source = (async function* () {
+      yield data;
+      await sh(shared.sandbox, `truncate -s 3M ${path}`);
+    })();
+    await unwrap(shared.sandbox.files.write(path, source, { append }));
+    const wanted = append ? Buffer.concat([Buffer.alloc(3 << 20), data]) : data;
+    expect(md5(await unwrap(shared.sandbox.files.read(path)))).toBe(md5(wanted));
+  },
+);
+
+test("streamed appends to one file lose nothing to each other", async () => {
+  const { files } = shared.sandbox;
+  await unwrap(files.write("/tmp/log", ""));
+  const append = () =>
+    unwrap(files.write("/tmp/log", Buffer.alloc(2 << 20, "w"), { append: true }));
+  await Promise.all([append(), append(), append(), append()]);
+  expect((await unwrap(files.stat("/tmp/log"))).size).toBe(8 << 20);
+});
+
 test("a write that is aborted, or whose source fails, changes nothing", async () => {
   const { files } = shared.sandbox;
   await unwrap(files.write("/cut/old", "old"));
