@@ -1,23 +1,16 @@
 #include "process/shell.h"
 
-#include <inttypes.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "base/util.h"
 #include "process/console.h"
-#include "process/pipes.h"
+#include "process/interpreter.h"
 #include "process/shell_files.h"
 
-/*
- * Bash ignores a SIGINT that comes while it waits for a child, unless the child dies of it too.
- * So the shell is sent a signal that nothing uses, whose trap runs after the wait and interrupts.
- */
-#define SETUP "trap '\\command kill -INT $$' 16\nunset HISTFILE MAILCHECK\nset +H\nset +o history\n"
-enum { SIGNAL_STOP_CALL = 16, FIRST_NUDGE_MS = 250, LAST_NUDGE_MS = 4000 };
+enum { FIRST_NUDGE_MS = 250, LAST_NUDGE_MS = 4000 };
 
 struct call {
     struct shell *shell; /* NULL once it has ended. */
@@ -34,16 +27,11 @@ struct shell {
     struct shell *next;
     char *name;
     struct shell_folder folder;
-    struct child child;
-    struct cgroup *group;
-    int input;
-    struct watch status;
-    char token[32], heard[256];
+    struct interpreter interpreter;
     struct call *calls; /* The first is running, or about to. */
     struct timer timer;
     uint64_t nudge_ms; /* Not 0 while the running call is being stopped. */
     uint64_t epoch;
-    bool closed;
     struct stream *closer;
 };
 
@@ -73,7 +61,7 @@ static void end_call(struct call *call, int error, enum step step) {
         call->outcome.duration_us = monotonic_us() - call->started_us;
         if (shell->nudge_ms)
             outcome_set_status(&call->outcome, SIGKILL);
-        if (shell->group && cgroup_oom_killed(shell->group))
+        if (shell->interpreter.group && cgroup_oom_killed(shell->interpreter.group))
             call->outcome.flags |= EXIT_OOM_KILLED;
         shell->nudge_ms = 0;
         timer_start(loop_of(shell), &shell->timer, 0, start_next);
@@ -87,53 +75,12 @@ static struct call *running(const struct shell *shell) {
     return shell->calls && shell->calls->started ? shell->calls : NULL;
 }
 
-/* An interrupt can make the shell drop input, so the request has no quotes to leave open. */
-static void ask_status(struct shell *shell, const char *before) {
-    char lines[512];
-    snprintf(shell->token, sizeof shell->token, "@agentenv%" PRIu64 ":", ++shell->all->serial);
-    int size = snprintf(lines, sizeof lines, "%s\n\\command echo %s$?.\n", before, shell->token);
-    write_all(shell->input, lines, (size_t)size);
-}
-
-static void on_status(struct watch *watch, uint32_t events) {
-    (void)events;
-    enum { KEPT = 64 };
-    struct shell *shell = CONTAINER(watch, struct shell, status);
-    size_t size = strlen(shell->heard);
-    if (size > KEPT) {
-        memmove(shell->heard, shell->heard + size - KEPT, KEPT + 1);
-        size = KEPT;
-    }
-    int count = checked(read(watch->fd, shell->heard + size, sizeof shell->heard - size - 1));
-    if (count <= 0) {
-        if (count != -EAGAIN)
-            watch_close(loop_of(shell), watch);
-        return;
-    }
-    shell->heard[size + (size_t)count] = '\0';
-    const char *found = strstr(shell->heard, shell->token);
-    struct call *call = running(shell);
-    if (call && found && strchr(found, '.')) {
-        call->outcome.code = (uint32_t)number_after(found, shell->token);
+static void on_answered(struct interpreter *interpreter, uint32_t status) {
+    struct call *call = running(CONTAINER(interpreter, struct shell, interpreter));
+    if (call) {
+        call->outcome.code = status;
         end_call(call, 0, STEP_OTHER);
     }
-}
-
-/* Moves the shell to a new cgroup, away from the processes that it has started. */
-static void leave_children(struct shell *shell, bool kill) {
-    struct cgroup *old = shell->group, *fresh;
-    if (cgroup_task_count(old) <= 1 || cgroup_take(old->all, &fresh) < 0)
-        return;
-    if (cgroup_adopt(fresh, shell->child.pid) < 0) {
-        fresh->spent = true;
-        cgroup_release(fresh);
-        return;
-    }
-    shell->group = fresh;
-    old->owner = shell;
-    if (kill)
-        cgroup_kill(old);
-    cgroup_release(old);
 }
 
 /* Stops the running call. A shell that will not stop is killed, and starts afresh. */
@@ -141,13 +88,10 @@ static void nudge(struct timer *timer) {
     struct shell *shell = CONTAINER(timer, struct shell, timer);
     shell->nudge_ms = shell->nudge_ms ? shell->nudge_ms * 2 : FIRST_NUDGE_MS;
     if (shell->nudge_ms > LAST_NUDGE_MS) {
-        cgroup_kill(shell->group);
-        kill(shell->child.pid, SIGKILL);
+        interpreter_kill(&shell->interpreter);
         return;
     }
-    kill(shell->child.pid, SIGNAL_STOP_CALL);
-    leave_children(shell, true);
-    ask_status(shell, "");
+    interpreter_interrupt(&shell->interpreter);
     timer_start(loop_of(shell), timer, shell->nudge_ms, nudge);
 }
 
@@ -170,44 +114,15 @@ static void destroy(struct shell *shell) {
 }
 
 static void on_exited(struct child *child, int status, const struct launch_failure *failure) {
-    struct shell *shell = CONTAINER(child, struct shell, child);
+    struct shell *shell = CONTAINER(child, struct shell, interpreter.child);
     struct call *call = running(shell);
     if (call) {
         outcome_set_status(&call->outcome, status);
         end_call(call, failure->error, failure->step);
     }
-    close_fd(&shell->input);
-    watch_close(loop_of(shell), &shell->status);
-    shell->group->owner = shell->closed ? NULL : shell;
-    cgroup_release(shell->group);
-    shell->group = NULL;
-    if (shell->closed)
+    interpreter_bury(&shell->interpreter);
+    if (shell->interpreter.closed)
         destroy(shell);
-}
-
-static int start_shell(struct shell *shell, struct reader *request) {
-    static const char *const plain[] = {"/bin/sh", "+m", "-i", NULL};
-    const struct system *system = shell->all->system;
-    struct launch launch;
-    struct stdio stdio;
-    int error = launch_read(&launch, request);
-    if (!error) {
-        launch.fallback = plain;
-        error = stdio_open_pipes(&stdio, system, 3);
-        memcpy(launch.stdio, stdio.child, sizeof launch.stdio);
-        if (!error)
-            error = child_start(shell->all->children, &shell->child, &launch, &shell->group);
-        stdio_close(&stdio, system, error != 0);
-    }
-    launch_free(&launch);
-    if (error)
-        return error;
-    shell->epoch = shell->all->epoch;
-    shell->input = stdio.agent[0];
-    shell->status = (struct watch){.fd = stdio.agent[1], .ready = on_status};
-    watch_set(loop_of(shell), &shell->status, EPOLLIN);
-    write_all(shell->input, SETUP, sizeof SETUP - 1);
-    return 0;
 }
 
 static void start_next(struct timer *timer) {
@@ -222,10 +137,10 @@ static void start_next(struct timer *timer) {
     const char *script = get_text(&request), *identity = get_text(&request);
 
     int error = 0, outputs[2];
-    if (shell->child.pid)
-        leave_children(shell, false);
-    else
-        error = start_shell(shell, &request);
+    if (shell->interpreter.child.pid)
+        interpreter_spare_children(&shell->interpreter);
+    else if (!(error = interpreter_start(&shell->interpreter, shell->all->system, &request)))
+        shell->epoch = shell->all->epoch;
     /* A shell from an earlier epoch still has the variables that named that sandbox. */
     const char *preamble = shell->epoch == shell->all->epoch ? "" : identity;
     if (error || (error = shell_folder_fill(&shell->folder, preamble, script, outputs))) {
@@ -240,7 +155,7 @@ static void start_next(struct timer *timer) {
     char line[320];
     const char *path = shell->folder.path;
     snprintf(line, sizeof line, ". %s/command </dev/null >|%s/out 2>|%s/err", path, path, path);
-    ask_status(shell, line);
+    interpreter_ask(&shell->interpreter, line);
     if (timeout_ms)
         timer_start(loop_of(shell), timer, timeout_ms, on_timeout);
 }
@@ -268,7 +183,7 @@ static void on_control(struct stream *stream, struct reader *message) {
 
 static struct shell *find(const struct shells *all, const char *name) {
     struct shell *shell = all->list;
-    while (shell && (shell->closed || strcmp(shell->name, name) != 0))
+    while (shell && (shell->interpreter.closed || strcmp(shell->name, name) != 0))
         shell = shell->next;
     return shell;
 }
@@ -280,14 +195,15 @@ void shell_run(struct shells *all, struct stream *stream, struct reader *request
     /* An empty script does not wait its turn, so attaching to a busy shell returns at once. */
     struct reader rest = *request;
     get_u64(&rest);
-    if (shell && shell->child.pid && shell->calls && !*get_text(&rest)) {
+    if (shell && shell->interpreter.child.pid && shell->calls && !*get_text(&rest)) {
         stream_close(stream, &(struct outcome){0}, sizeof(struct outcome));
         return;
     }
     if (!shell) {
         shell = allocate(sizeof *shell);
-        *shell = (struct shell){
-            .all = all, .next = all->list, .name = copy_text(name), .child.exited = on_exited};
+        *shell = (struct shell){.all = all, .next = all->list, .name = copy_text(name)};
+        shell->interpreter = (struct interpreter){
+            .children = all->children, .child.exited = on_exited, .answered = on_answered};
         shell_folder_name(&shell->folder, ++all->serial);
         all->list = shell;
     }
@@ -323,14 +239,9 @@ void shell_close(struct shells *all, struct stream *stream, struct reader *reque
     stream->ops = &ops;
     stream->owner = shell;
     shell->closer = stream;
-    shell->closed = true;
     while (shell->calls)
         end_call(shell->calls, -ECANCELED, STEP_OTHER);
-    cgroups_kill_owned(all->children->cgroups, shell);
-    if (shell->child.pid) {
-        cgroup_kill(shell->group);
-        kill(shell->child.pid, SIGKILL);
-    } else {
+    interpreter_close(&shell->interpreter);
+    if (!shell->interpreter.child.pid)
         destroy(shell);
-    }
 }

@@ -2,9 +2,7 @@
  * Named shells whose state lasts from one call to the next. Their queues are here and not on the
  * host, so a shell carries on in every copy of the guest. Main thread.
  *
- * A shell runs in interactive mode, because only then does it survive a syntax error and an
- * interrupt. It reads one line for each call, which sources the script with fresh FIFOs for its
- * output, and then prints a token and the status on its own standard output.
+ * A call has the shell's interpreter source its script, with fresh FIFOs for the output.
  */
 #pragma once
 
@@ -14,7 +12,7 @@ struct shells {
     const struct system *system;
     struct children *children;
     struct shell *list;
-    uint64_t serial; /* The source of tokens and folder names. */
+    uint64_t serial; /* The source of folder names. */
     uint64_t epoch;  /* Goes up with each new one. */
 };
 

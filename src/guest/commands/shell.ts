@@ -1,6 +1,7 @@
 import { constants } from "node:os";
 import { AgentEnvError } from "../../common/errors.js";
 import type { ExecResult } from "../../common/exec-result.js";
+import { shellWord } from "../../common/shell-word.js";
 import { Writer } from "../channel/fields.js";
 import { Op } from "../channel/protocol.js";
 import { guestError, quoted } from "../failure.js";
@@ -8,7 +9,7 @@ import type { Guest } from "../guest.js";
 import { collect, type CollectOptions } from "./exec.js";
 import { launchError, planLaunch, putLaunch, type LaunchOptions } from "./launch.js";
 
-/** The agent falls back on /bin/sh. native/guest/process/shell.h says why it is interactive. */
+/** The agent falls back on /bin/sh. native/guest/process/interpreter.h says why it is interactive. */
 const BASH = ["bash", "--noprofile", "--norc", "--noediting", "+m", "-i"];
 const IDENTITY = ["AGENTENV_SANDBOX_ID", "AGENTENV_FORK_INDEX"];
 
@@ -19,8 +20,8 @@ export interface ShellSpec extends LaunchOptions {
 /** Brings a shell that came through a fork up to date. One line, so line numbers stay right. */
 function identityScript(env: Record<string, string>): string {
   return IDENTITY.map((name) => {
-    const value = env[name]?.replaceAll("'", `'\\''`);
-    return value === undefined ? `unset ${name}; ` : `export ${name}='${value}'; `;
+    const value = env[name];
+    return value === undefined ? `unset ${name}; ` : `export ${name}=${shellWord(value)}; `;
   }).join("");
 }
 
