@@ -3,12 +3,13 @@ import * as fs from "node:fs/promises";
 import { homedir } from "node:os";
 import { dirname, join, resolve } from "node:path";
 import { AgentEnvError, toAgentEnvError } from "../common/errors.js";
+import { exists } from "../common/files.js";
 import { nativePath } from "../host/paths.js";
 import { initramfs, modulesArchive } from "./boot/cpio.js";
 import { fetchKernel } from "./boot/distribution.js";
 import { readKernelImage } from "./boot/kernel-image.js";
 import { collectModules } from "./boot/modules.js";
-import { exists, publish } from "./boot/publish.js";
+import { publish } from "./boot/publish.js";
 
 /** Goes up when a prepared kernel's folder changes, or the choice of modules in it. */
 const CACHE_VERSION = 1;

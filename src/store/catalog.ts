@@ -1,9 +1,10 @@
 import { readlink, rename, rm, symlink } from "node:fs/promises";
 import { z } from "zod";
 import { AgentEnvError, hasCode, ignoring } from "../common/errors.js";
+import { syncPath } from "../common/files.js";
 import { isId, sha256 } from "../common/ids.js";
 import type { Lock } from "../host/lock.js";
-import { syncFolder, type Home } from "./home.js";
+import type { Home } from "./home.js";
 import { manifestSchema } from "./manifest.js";
 import { encodeRecord, readOrWarn, readRecord } from "./record.js";
 
@@ -96,7 +97,7 @@ export class Catalog {
     const draft = this.#home.scratchPath();
     await symlink(id, draft);
     await rename(draft, this.#linkPath(alias));
-    await syncFolder(this.#home.path("names"));
+    await syncPath(this.#home.path("names"));
   }
 
   /** Also removes a record that has become unreadable. False if there was none. */

@@ -2,6 +2,7 @@ import { mkdir, open, readdir, rename, rm, unlink } from "node:fs/promises";
 import { homedir } from "node:os";
 import { dirname, join, resolve } from "node:path";
 import { AgentEnvError, errnoOf, ignoring, messageOf } from "../common/errors.js";
+import { syncPath } from "../common/files.js";
 import { sha256 } from "../common/ids.js";
 import type { Host } from "../host/host.js";
 import { Lock } from "../host/lock.js";
@@ -29,20 +30,15 @@ export function defaultHome(): string {
   return process.env.AGENTENV_HOME || join(data, "agentenv");
 }
 
-export async function syncFolder(path: string): Promise<void> {
-  const folder = await open(path);
-  await folder.sync().finally(() => folder.close());
-}
-
 async function makeFolders(root: string): Promise<void> {
   try {
     const first = await mkdir(root, { recursive: true, mode: 0o700 });
     const made = await Promise.all(
       FOLDERS.map((name) => mkdir(join(root, name), { recursive: true })),
     );
-    if (made.some(Boolean)) await syncFolder(root);
+    if (made.some(Boolean)) await syncPath(root);
     for (let path = root; first && path.length >= first.length; path = dirname(path)) {
-      await syncFolder(dirname(path));
+      await syncPath(dirname(path));
     }
   } catch (cause) {
     if (!["EEXIST", "ENOTDIR", "ENOENT", "ENAMETOOLONG"].includes(errnoOf(cause) ?? ""))
@@ -116,13 +112,13 @@ export class Home implements Workspace, AsyncDisposable {
       await rm(draft, { force: true });
       throw error;
     }
-    if (durable) await syncFolder(dirname(path));
+    if (durable) await syncPath(dirname(path));
   }
 
   /** Removes a record for good, so that a power cut cannot bring it back without its layers. */
   async remove(path: string): Promise<boolean> {
     const removed = await unlink(path).then(() => true, ignoring("ENOENT"));
-    if (removed) await syncFolder(dirname(path));
+    if (removed) await syncPath(dirname(path));
     return removed ?? false;
   }
 

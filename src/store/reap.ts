@@ -1,9 +1,8 @@
-import { constants } from "node:fs";
 import { readlink, rm } from "node:fs/promises";
 import { ignoring } from "../common/errors.js";
+import { exists } from "../common/files.js";
 import { Lock } from "../host/lock.js";
 import { OwnedFolder } from "../host/owned-folder.js";
-import { canAccess } from "../host/probes.js";
 import type { Catalog } from "./catalog.js";
 import type { Home } from "./home.js";
 import type { Sweeper } from "./sweeper.js";
@@ -20,7 +19,7 @@ async function removeDanglingNames(home: Home): Promise<void> {
   for (const name of await home.list("names")) {
     await using lock = await Lock.tryMutex(home.path("locks", name));
     const id = lock && (await readlink(home.path("names", name)).catch(ignoring("ENOENT")));
-    if (id && !(await canAccess(home.path("snapshots", id), constants.F_OK))) {
+    if (id && !(await exists(home.path("snapshots", id)))) {
       await rm(home.path("names", name), { force: true });
     }
   }

@@ -1,22 +1,11 @@
-import { access, mkdir, mkdtemp, chmod, open, readdir, rename, rm, stat } from "node:fs/promises";
+import { chmod, mkdir, mkdtemp, readdir, rename, rm, stat } from "node:fs/promises";
 import { dirname, join } from "node:path";
 import { ignore } from "../../common/async.js";
 import { ignoring } from "../../common/errors.js";
+import { exists, syncPath } from "../../common/files.js";
 
 const PARTIAL = ".partial-";
 const ABANDONED_AFTER_MS = 6 * 60 * 60 * 1000;
-
-export function exists(path: string): Promise<boolean> {
-  return access(path).then(
-    () => true,
-    () => false,
-  );
-}
-
-async function sync(path: string): Promise<void> {
-  const file = await open(path);
-  await file.sync().finally(() => file.close());
-}
 
 async function removeAbandoned(parent: string): Promise<void> {
   for (const name of await readdir(parent)) {
@@ -37,7 +26,7 @@ export async function publish(folder: string, fill: (at: string) => Promise<void
   try {
     await fill(partial);
     await chmod(partial, 0o755);
-    for (const name of [...(await readdir(partial)), "."]) await sync(join(partial, name));
+    for (const name of [...(await readdir(partial)), "."]) await syncPath(join(partial, name));
     await rename(partial, folder).catch(ignoring("ENOTEMPTY", "EEXIST"));
   } finally {
     await rm(partial, { recursive: true, force: true });

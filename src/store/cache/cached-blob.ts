@@ -1,11 +1,12 @@
 import { constants } from "node:os";
-import { access, rm } from "node:fs/promises";
+import { rm } from "node:fs/promises";
 import { join } from "node:path";
 import { setTimeout } from "node:timers/promises";
 import pLimit from "p-limit";
 import { allSettled, ignore } from "../../common/async.js";
 import { Cleanup } from "../../common/cleanup.js";
 import { hasCode, toAgentEnvError } from "../../common/errors.js";
+import { exists } from "../../common/files.js";
 import { MiB } from "../../common/units.js";
 import type { Native } from "../../host/native.js";
 import type { Recover, Stall } from "../../host/stalls.js";
@@ -123,11 +124,8 @@ export class CachedBlob extends Source {
   }
 
   /** Whether the cache has none of it. */
-  isCold(): Promise<boolean> {
-    return access(this.#blocks.folder).then(
-      () => false,
-      () => true,
-    );
+  async isCold(): Promise<boolean> {
+    return !(await exists(this.#blocks.folder));
   }
 
   /** Fetches blocks that will soon be read, within a quarter of the cache. It never rejects. */
@@ -214,9 +212,7 @@ export class CachedBlob extends Source {
 
   async #fetchAbsent(run: readonly number[]): Promise<void> {
     const { blockBytes, size } = this.#blob;
-    const isThere = (block: number): Promise<boolean | undefined> =>
-      access(this.#pathOf(block)).then(() => true, ignore);
-    const there = await Promise.all(run.map(isThere));
+    const there = await Promise.all(run.map((block) => exists(this.#pathOf(block))));
     const absent = run.filter((_, index) => !there[index]);
     const fetches = runsOf(absent, Infinity).map(({ 0: first = 0, length }) => {
       const bytes = Math.min(length * blockBytes, size - first * blockBytes);

@@ -3,6 +3,7 @@ import { dirname, join, resolve } from "node:path";
 import { allSettled, ignore } from "../../common/async.js";
 import { Cleanup } from "../../common/cleanup.js";
 import { AgentEnvError, ignoring } from "../../common/errors.js";
+import { syncPath } from "../../common/files.js";
 import { MiB } from "../../common/units.js";
 import { LARGEST_RECORD_BYTES, nonce } from "./object-store.js";
 import type { ObjectStore, StoredObject, Unfinished } from "./object-store.js";
@@ -14,8 +15,6 @@ const DRAFTS = "drafts";
 const SYNC_STEP_BYTES = 32 * MiB;
 
 type Run = <T>(work: () => Promise<T>) => Promise<T>;
-
-const sync = (path: string): Promise<void> => withFile(path, "r", (folder) => folder.sync());
 
 /**
  * Objects as files in a shared folder. It takes no locks: a file is written and synced under a name
@@ -88,7 +87,7 @@ export class FolderStore implements ObjectStore {
     const path = join(this.url, key);
     await this.#lookUp("remove", key, signal, async () => {
       await unlink(path);
-      await sync(dirname(path)).catch(ignoring("ENOENT", "ESTALE"));
+      await syncPath(dirname(path)).catch(ignoring("ENOENT", "ESTALE"));
       if (key.split("/").length > 2) await rmdir(dirname(path)).catch(ignore);
       return true;
     });
@@ -137,7 +136,7 @@ export class FolderStore implements ObjectStore {
   async #makeFolder(path: string): Promise<void> {
     const first = await mkdir(path, { recursive: true });
     for (let at = path; first && at.length >= first.length; at = dirname(at))
-      await sync(dirname(at));
+      await syncPath(dirname(at));
   }
 
   async #write(
@@ -181,7 +180,7 @@ export class FolderStore implements ObjectStore {
     }
     // All the way up, since another writer may have made a folder and not yet synced it.
     for (let at = path; at !== this.url;) {
-      await sync((at = dirname(at))).catch(ignoring("ENOENT", "ESTALE"));
+      await syncPath((at = dirname(at))).catch(ignoring("ENOENT", "ESTALE"));
     }
   }
 }

@@ -1,4 +1,3 @@
-import { constants } from "node:fs";
 import { link, readFile, rm, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { setTimeout } from "node:timers/promises";
@@ -7,15 +6,15 @@ import { throwIfAborted } from "../../common/abort.js";
 import { allSettled, ignore, once } from "../../common/async.js";
 import { Cleanup } from "../../common/cleanup.js";
 import { AgentEnvError, hasCode, ignoring } from "../../common/errors.js";
+import { exists, syncPath } from "../../common/files.js";
 import { Lock } from "../../host/lock.js";
-import { canAccess } from "../../host/probes.js";
-import { syncFolder, type Home } from "../home.js";
+import type { Home } from "../home.js";
 import { nonce } from "../objects/object-store.js";
 import { layerKeys } from "./layer-keys.js";
 import { eachInTurn, REQUESTS_AT_ONCE, type Store } from "./store.js";
 
 export const HOMES = "homes/";
-export const SIGN_OF_LIFE_MS = 10 * 60_000;
+const SIGN_OF_LIFE_MS = 10 * 60_000;
 
 const NOTHING = Buffer.alloc(0);
 const BUSY_POLL_MS = 10;
@@ -50,12 +49,12 @@ export class Holds implements Disposable {
 
   readonly homeId = once(async (): Promise<string> => {
     const path = join(this.#home.root, "id");
-    if (!(await canAccess(path, constants.F_OK))) {
+    if (!(await exists(path))) {
       const draft = this.#home.scratchPath();
       await this.#home.write(draft, nonce());
       await link(draft, path).catch(ignoring("EEXIST"));
       await rm(draft);
-      await syncFolder(this.#home.root);
+      await syncPath(this.#home.root);
     }
     const id = await readFile(path, "latin1");
     if (/^[0-9a-f]{20}$/.test(id)) return id;
@@ -147,8 +146,7 @@ export class Holds implements Disposable {
     if (idle.length === 0) return;
     const [named, homeId] = [await this.named(), await this.homeId()];
     const release = async (id: string): Promise<void> => {
-      if (named.has(id) && !(await canAccess(this.#home.path("layers", id), constants.F_OK)))
-        return;
+      if (named.has(id) && !(await exists(this.#home.path("layers", id)))) return;
       await this.#store.objects.remove(layerKeys.hold(id, homeId), signal);
       await rm(this.#home.path("holds", id + suffix));
     };

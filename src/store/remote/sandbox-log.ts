@@ -5,7 +5,7 @@ import { nonce } from "../objects/object-store.js";
 import { pausedRecordSchema, type PausedRecord } from "../paused-record.js";
 import { recordBytes, type Store } from "./store.js";
 
-export const SANDBOXES = "sandboxes/";
+const SANDBOXES = "sandboxes/";
 
 const entrySchema = z.object({
   /** Null while any host may resume it. Else the token of the home that has it. */
