@@ -1,11 +1,12 @@
 import { constants } from "node:os";
-import { access, rm } from "node:fs/promises";
+import { rm } from "node:fs/promises";
 import { join } from "node:path";
 import { setTimeout } from "node:timers/promises";
 import pLimit from "p-limit";
 import { allSettled, ignore } from "../../common/async.js";
 import { Cleanup } from "../../common/cleanup.js";
 import { hasCode, toAgentEnvError } from "../../common/errors.js";
+import { exists } from "../../common/files.js";
 import { MiB } from "../../common/units.js";
 import type { Native } from "../../host/native.js";
 import type { Recover, Stall } from "../../host/stalls.js";
@@ -74,7 +75,7 @@ export class CachedBlob extends Source {
   readonly #count: number;
   readonly #longestRun: number;
   readonly #closing = new AbortController();
-  readonly #readAhead = new ReadAhead();
+  readonly #readAhead: ReadAhead;
   /** By block. */
   readonly #arriving = new Map<number, Promise<void>>();
   /** By the offset of the damage. */
@@ -92,6 +93,7 @@ export class CachedBlob extends Source {
     this.#blob = blob;
     this.#blocks = blocks;
     this.#count = Math.ceil(blob.size / blob.blockBytes);
+    this.#readAhead = new ReadAhead(this.#count);
     this.#longestRun = Math.ceil(LONGEST_FETCH_BYTES / blob.blockBytes);
   }
 
@@ -122,16 +124,13 @@ export class CachedBlob extends Source {
   }
 
   /** Whether the cache has none of it. */
-  isCold(): Promise<boolean> {
-    return access(this.#blocks.folder).then(
-      () => false,
-      () => true,
-    );
+  async isCold(): Promise<boolean> {
+    return !(await exists(this.#blocks.folder));
   }
 
   /** Fetches blocks that will soon be read, within a quarter of the cache. It never rejects. */
   async prefetch(blocks: readonly number[]): Promise<void> {
-    const most = (await this.#blocks.limitBytes().catch(() => 0)) / 4 / this.#blob.blockBytes;
+    const most = await this.#keptBlocks().catch(() => 0);
     const wanted = blocks.filter((block) => block < this.#count).slice(0, most);
     const inTurn = pLimit(PREFETCHES_AT_ONCE);
     let failed = false;
@@ -167,10 +166,15 @@ export class CachedBlob extends Source {
   }
 
   async #guess(first: number, end: number): Promise<void> {
-    const furthest = Math.min(FURTHEST_AHEAD_BYTES, (await this.#blocks.limitBytes()) / 16);
-    const most = this.#blocks.isBusy() ? 0 : Math.floor(furthest / this.#blob.blockBytes);
-    const ahead = this.#readAhead.after(first, end, most);
-    await this.#load(range(end, Math.min(end + ahead, this.#count)));
+    const kept = await this.#keptBlocks();
+    const furthest = Math.min(FURTHEST_AHEAD_BYTES / this.#blob.blockBytes, kept / 4);
+    const most = this.#blocks.isBusy() ? 0 : Math.floor(furthest);
+    await this.#load(this.#readAhead.around(first, end, { most, kept }));
+  }
+
+  /** How many blocks fit in the quarter of the cache that pushed files never take. */
+  async #keptBlocks(): Promise<number> {
+    return (await this.#blocks.limitBytes()) / 4 / this.#blob.blockBytes;
   }
 
   /** Resolves after a pause if the failure may pass, so that the read is tried again. */
@@ -208,9 +212,7 @@ export class CachedBlob extends Source {
 
   async #fetchAbsent(run: readonly number[]): Promise<void> {
     const { blockBytes, size } = this.#blob;
-    const isThere = (block: number): Promise<boolean | undefined> =>
-      access(this.#pathOf(block)).then(() => true, ignore);
-    const there = await Promise.all(run.map(isThere));
+    const there = await Promise.all(run.map((block) => exists(this.#pathOf(block))));
     const absent = run.filter((_, index) => !there[index]);
     const fetches = runsOf(absent, Infinity).map(({ 0: first = 0, length }) => {
       const bytes = Math.min(length * blockBytes, size - first * blockBytes);

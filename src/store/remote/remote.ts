@@ -35,13 +35,18 @@ export class Remote implements Disposable {
 
   /** What a runtime does when it opens. The store may be away, and that is no news yet. */
   async catchUp(closing: AbortSignal): Promise<void> {
+    this.#spares.helpToTrim(this.layers, closing);
     await this.holds.showLife().catch(ignore);
     await this.#spares.trim(this.layers, undefined, closing).catch(ignore);
   }
 
-  async push(record: SnapshotRecord, o: PushOptions): Promise<void> {
+  /** `announce` runs once the layers are there, just before the record is sent. */
+  async push(record: SnapshotRecord, o: PushOptions, announce?: () => unknown): Promise<void> {
     await this.catalog.checkName(record, o.signal);
-    await this.#withLayers(layersOf(record.manifest), o, () => this.catalog.write(record));
+    await this.#withLayers(layersOf(record.manifest), o, async () => {
+      await announce?.();
+      await this.catalog.write(record);
+    });
   }
 
   /** For listings, which go on without the store. */
