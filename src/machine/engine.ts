@@ -133,8 +133,10 @@ export class Engine {
   }
 
   async #catchUp(): Promise<void> {
-    await this.records.giveBackOrphans(this.#closing.signal);
-    await this.layers.remote?.catchUp(this.#closing.signal);
+    const { signal } = this.#closing;
+    await using steps = new Cleanup();
+    steps.defer(() => this.layers.remote?.catchUp(signal));
+    await this.records.giveBackOrphans(signal);
   }
 
   get isOpen(): boolean {

@@ -149,13 +149,6 @@ export class Snapshots {
     });
   }
 
-  /** Makes a temporary snapshot permanent without naming it. */
-  async keep(id: string, signal?: AbortSignal): Promise<void> {
-    await this.#change(id, signal, async (record) => {
-      if (record.owner !== null) await this.catalog.write({ ...record, owner: null });
-    });
-  }
-
   /** Sends it to the store, which also makes it permanent. */
   async push(id: string, o: PushOptions): Promise<void> {
     const { remote } = this.#layers;

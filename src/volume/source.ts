@@ -53,15 +53,6 @@ export class Source extends Shared {
     return new Source(native, id, [], recover);
   }
 
-  /** A remote blob, as a folder of block files: `recover` fetches those that a read misses. */
-  static blocks(
-    native: Native,
-    o: { folder: string; size: number; blockSize: number; recover: Recover },
-  ): Source {
-    const id = native.call("blocks_new", [o.size, o.blockSize], { bytes: o.folder });
-    return new Source(native, id, [], o.recover);
-  }
-
   /** This source, with each chunk checked against its SHA-256 at its first read, or at `every`. */
   async checked(o: {
     size: number;
@@ -94,5 +85,20 @@ export class Source extends Shared {
     await this.native.release(this.id);
     this.native.stalls.recoverers.delete(this.id);
     await allSettled(this.parts.map(dispose));
+  }
+}
+
+/** A remote blob, as a folder of block files: `recover` fetches those that a read misses. */
+export class BlockFiles extends Source {
+  constructor(
+    native: Native,
+    o: { folder: string; size: number; blockSize: number; recover: Recover },
+  ) {
+    super(
+      native,
+      native.call("blocks_new", [o.size, o.blockSize], { bytes: o.folder }),
+      [],
+      o.recover,
+    );
   }
 }

@@ -6,10 +6,11 @@ import { fileURLToPath } from "node:url";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { Cleanup } from "../../src/common/cleanup.js";
 import { Layer } from "../../src/volume/layer.js";
-import { readLayer, readUnsealedLayer } from "../../src/volume/read-layer.js";
+import { readLayer } from "../../src/volume/read-layer.js";
 import { Source } from "../../src/volume/source.js";
 import { Stack } from "../../src/volume/stack.js";
 import { openWorkspace } from "../support/workspace.js";
+import { readUnsealedLayer } from "./unsealed-layer.js";
 
 const data = fileURLToPath(new URL("../../../shared/data/overlaybd", import.meta.url));
 const present = existsSync(data);

@@ -9,7 +9,7 @@ import { deferred } from "../../src/common/async.js";
 import { Cleanup } from "../../src/common/cleanup.js";
 import { KiB, MiB } from "../../src/common/units.js";
 import { Layer } from "../../src/volume/layer.js";
-import { Source } from "../../src/volume/source.js";
+import { BlockFiles } from "../../src/volume/source.js";
 import { Stack } from "../../src/volume/stack.js";
 import { Table } from "../../src/volume/table.js";
 import type { Transport } from "../../src/volume/transport.js";
@@ -117,7 +117,7 @@ export async function attachRemote(space: Space, transport: Transport) {
   await put(0);
   const [stalled, outcome] = [deferred(), deferred()];
   const recover = () => (stalled.resolve(), outcome.promise);
-  await using source = Source.blocks(space.native, {
+  await using source = new BlockFiles(space.native, {
     folder,
     size: content.length,
     blockSize,

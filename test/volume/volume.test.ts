@@ -10,7 +10,7 @@ import { Cleanup } from "../../src/common/cleanup.js";
 import { FuseTransport } from "../../src/volume/fuse.js";
 import { Layer } from "../../src/volume/layer.js";
 import { readLayer } from "../../src/volume/read-layer.js";
-import { Source } from "../../src/volume/source.js";
+import { BlockFiles } from "../../src/volume/source.js";
 import { Stack } from "../../src/volume/stack.js";
 import { Table } from "../../src/volume/table.js";
 import { Volume } from "../../src/volume/volume.js";
@@ -107,7 +107,7 @@ test("a read of data that has not arrived waits for it, and past the deadline fa
   const [asked, arrived] = [deferred(), deferred()];
   const recover = ({ offset }) =>
     offset < blockSize ? (asked.resolve(), arrived.promise) : new Promise(ignore);
-  await using blob = Source.blocks(space.native, { folder, size: SIZE, blockSize, recover });
+  await using blob = new BlockFiles(space.native, { folder, size: SIZE, blockSize, recover });
   const table = await Table.of(space.native, blob, Float64Array.of(0, SIZE, 0));
   await using layer = new Layer({ table, virtualSize: SIZE });
   await using stack = await Stack.of(space, [layer]);

@@ -10,7 +10,7 @@ import { exists } from "../../common/files.js";
 import { MiB } from "../../common/units.js";
 import type { Native } from "../../host/native.js";
 import type { Recover, Stall } from "../../host/stalls.js";
-import { Source, stallError } from "../../volume/source.js";
+import { BlockFiles, stallError } from "../../volume/source.js";
 import { ReadAhead } from "./read-ahead.js";
 
 const { ENOENT } = constants.errno;
@@ -65,7 +65,7 @@ function runsOf(numbers: readonly number[], longest: number): number[][] {
 }
 
 /** A remote blob, read through the cache. It checks nothing: wrap it in a source that does. */
-export class CachedBlob extends Source {
+export class CachedBlob extends BlockFiles {
   /** Told of each block that a reader had to wait for. */
   onMiss?: (block: number) => void;
   /** Disposed once nothing is being fetched any more. */
@@ -85,11 +85,13 @@ export class CachedBlob extends Source {
   >();
 
   constructor(native: Native, blob: RemoteBlob, blocks: Blocks) {
-    const numbers = [blob.size, blob.blockBytes];
-    const id = native.call("blocks_new", numbers, { bytes: blocks.folder });
-    super(native, id, [], (stall, waitedMs) =>
-      stall.errno === -ENOENT ? this.#missed(stall, waitedMs) : this.refetch(stall, waitedMs),
-    );
+    super(native, {
+      folder: blocks.folder,
+      size: blob.size,
+      blockSize: blob.blockBytes,
+      recover: (stall, waitedMs) =>
+        stall.errno === -ENOENT ? this.#missed(stall, waitedMs) : this.refetch(stall, waitedMs),
+    });
     this.#blob = blob;
     this.#blocks = blocks;
     this.#count = Math.ceil(blob.size / blob.blockBytes);
