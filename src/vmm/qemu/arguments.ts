@@ -14,6 +14,15 @@ export const AGENT_CHARDEV = "agent";
  */
 export const EMULATED_CPU = "max,-erms,-fsrm,-la57,-svm";
 
+const EMULATED_KERNEL_ARGUMENTS = [
+  "tsc=reliable",
+  "no_timer_check",
+  "mitigations=off",
+  // After `cmpxchg16b`, QEMU 7.2 can leave stray bits in EFLAGS, on which the kernel's allocator
+  // now and then panics. The CPU keeps the instruction, since x86-64-v2 programs demand it.
+  "clearcpuid=cx16",
+];
+
 /** In an option list a comma is written twice. */
 const quoted = (text: string): string => text.replaceAll(",", ",,");
 
@@ -71,10 +80,9 @@ export function bootArguments(
   accelerator: Accelerator,
   tscKhz: number,
 ): string[] {
-  // An emulated TSC is the host's, and calibrating it against an emulated timer can hang under load.
-  const emulated = [`tsc_early_khz=${tscKhz}`, "tsc=reliable", "no_timer_check", "mitigations=off"];
   const line = [...KERNEL_ARGUMENTS, "reboot=t", "agentenv.channel=serial"];
-  if (accelerator === "tcg") line.push(...emulated);
+  // An emulated TSC is the host's, and calibrating it against an emulated timer can hang under load.
+  if (accelerator === "tcg") line.push(`tsc_early_khz=${tscKhz}`, ...EMULATED_KERNEL_ARGUMENTS);
   const initramfs = files.initramfs ? ["-initrd", files.initramfs] : [];
   return ["-kernel", files.kernel, ...initramfs, "-append", line.join(" ")];
 }
