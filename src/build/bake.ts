@@ -2,7 +2,7 @@
 import { abortable } from "../common/abort.js";
 import { Cleanup } from "../common/cleanup.js";
 import { newId, sha256 } from "../common/ids.js";
-import { bootFiles } from "../guest/boot-files.js";
+import { bootFiles, withOtherAgents } from "../guest/boot-files.js";
 import type { Engine } from "../machine/engine.js";
 import { Epoch } from "../machine/epoch.js";
 import { Vm } from "../machine/vm.js";
@@ -64,14 +64,19 @@ export async function cachedTemplate(
 ): Promise<SnapshotRecord> {
   const { home, snapshots, layers, driver } = engine;
   const { catalog } = snapshots;
-  const { fingerprint } = await bootFiles(home.root, { signal });
-  const templateKey = sha256(JSON.stringify([inputs, shape, driver.identity, fingerprint]));
+  const files = await bootFiles(home.root, { signal });
+  const keyWith = (fingerprint: string): string =>
+    sha256(JSON.stringify([inputs, shape, driver.identity, fingerprint]));
+  const templateKey = keyWith(files.fingerprint);
   await using held = new Cleanup();
   held.use(await home.lock(`template ${templateKey}`, signal));
 
   if (name !== undefined) {
     const named = await catalog.find({ name });
     if (named?.templateKey === templateKey) return named;
+    // The agent is no input of the caller's, whose name must still work after an upgrade.
+    const earlier = named ? (await withOtherAgents(files)).map(keyWith) : [];
+    if (named?.templateKey && earlier.includes(named.templateKey)) return named;
     held.use(await snapshots.reserve(name, signal));
   }
   const twin = await catalog.find({ templateKey });

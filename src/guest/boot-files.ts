@@ -2,7 +2,7 @@ import { createHash, subtle } from "node:crypto";
 import * as fs from "node:fs/promises";
 import { homedir } from "node:os";
 import { dirname, join, resolve } from "node:path";
-import { AgentEnvError, toAgentEnvError } from "../common/errors.js";
+import { AgentEnvError, ignoring, toAgentEnvError } from "../common/errors.js";
 import { exists } from "../common/files.js";
 import { nativePath } from "../host/paths.js";
 import { initramfs, modulesArchive } from "./boot/cpio.js";
@@ -101,4 +101,19 @@ export async function bootFiles(
   } catch (thrown) {
     throw toAgentEnvError(thrown, "prepare the guest's kernel");
   }
+}
+
+/** The fingerprints under which this home has booted the same kernel with another release's agent. */
+export async function withOtherAgents({ kernel, fingerprint }: BootFiles): Promise<string[]> {
+  const root = dirname(dirname(kernel));
+  const others = (await fs.readdir(root)).filter((name) => name !== fingerprint);
+  const found: string[] = [];
+  let ours: Buffer | undefined;
+  for (const name of others) {
+    const theirs = await fs
+      .readFile(join(root, name, "vmlinux"))
+      .catch(ignoring("ENOENT", "ENOTDIR"));
+    if (theirs?.equals((ours ??= await fs.readFile(kernel)))) found.push(name);
+  }
+  return found;
 }

@@ -18,7 +18,7 @@ export function useSandbox(): Shared {
   const shared = { rig: useRig() } as Shared;
   beforeAll(async () => {
     shared.sandbox = await shared.rig.create();
-    const helper = guestProgram(new URL("helper.c", import.meta.url));
+    const helper = guestProgram("test/guest/helper.c");
     await unwrap(shared.sandbox.files.write("/bin/helper", helper, { mode: 0o755 }));
   });
   return shared;

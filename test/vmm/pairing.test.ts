@@ -121,3 +121,11 @@ test("a snapshot from one VMM is incompatible under the other", async ({ skip })
     await engine.close();
   }
 });
+
+test("an emulated kernel does without cmpxchg16b, which QEMU 7.2 gets wrong", async ({ skip }) => {
+  skip(rig.runtime.info.accelerator !== "tcg", "the CPU is not emulated");
+  await using sandbox = await rig.create();
+  const flags = (await sh(sandbox, "grep -m1 ^flags /proc/cpuinfo")).split(" ");
+  expect(flags).toContain("sse4_2");
+  expect(flags).not.toContain("cx16");
+});
