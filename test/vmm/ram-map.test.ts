@@ -11,7 +11,7 @@ test.for([false, true])(
   async (withoutIoctl) => {
     await using space = await openWorkspace();
     const [program, ram] = [space.scratchPath(), space.scratchPath()];
-    await writeFile(program, guestProgram(new URL("mapper.c", import.meta.url)), { mode: 0o755 });
+    await writeFile(program, guestProgram("test/vmm/mapper.c"), { mode: 0o755 });
     await writeFile(ram, "");
     await truncate(ram, SIZE);
     await using child = await space.host.spawn({ program, args: [ram], cwd: "/", fds: ["socket"] });
