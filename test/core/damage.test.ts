@@ -1,5 +1,6 @@
 import { open, readFile, rm, truncate, writeFile } from "node:fs/promises";
 import { join } from "node:path";
+import { buffer } from "node:stream/consumers";
 import { beforeAll, expect, test } from "vitest";
 import { Runtime, Sandbox, Snapshot, unwrap } from "../../src/index.js";
 import { encodeRecord } from "../../src/store/record.js";
@@ -8,7 +9,7 @@ import { exitOf, failureOf } from "../support/rig.js";
 import { useRig } from "../support/use-rig.js";
 
 const rig = useRig();
-let record, paths, sums;
+let record, paths, sums, samples;
 const SUMS = "pages sum /ram/data; pages sum /data";
 
 beforeAll(async () => {
@@ -17,6 +18,9 @@ beforeAll(async () => {
   await sh(sandbox, "pages fill /ram/data 16 1; pages disk /data 8 2");
   const { id } = await unwrap(sandbox.snapshot({ name: "victim" }));
   sums = await sh(sandbox, SUMS);
+  const sample = async (path) =>
+    buffer(await unwrap(sandbox.files.stream(path, { offset: 2 ** 22, length: 64 })));
+  samples = { ram: await sample("/ram/data"), disk: await sample("/data") };
   record = await rig.runtime.engine.snapshots.record(id);
   const top = (stack) => join(rig.home, "layers", stack.layers.at(-1).id);
   const { memory, disks } = record.manifest;
@@ -31,13 +35,15 @@ async function damaged(file, damage) {
   return { [Symbol.asyncDispose]: () => writeFile(path, original) };
 }
 
-const flipAt = (share) => async (path, size) => {
+const flip = (find) => async (path) => {
+  const bytes = await readFile(path);
+  const at = find(bytes);
+  expect(at).toBeGreaterThan(0);
   const file = await open(path, "r+");
-  const at = Math.floor(size * share);
-  const { buffer } = await file.read(Buffer.alloc(1), 0, 1, at);
-  await file.write(Buffer.of(buffer[0] ^ 1), 0, 1, at);
+  await file.write(Buffer.of(bytes[at] ^ 1), 0, 1, at);
   await file.close();
 };
+const flipAt = (share) => flip((bytes) => Math.floor(bytes.length * share));
 const halve = (path, size) => truncate(path, Math.floor(size / 2));
 const edit = (change) => async (path) => writeFile(path, change(await readFile(path, "utf8")));
 const madeOn = (vmm) => (path) =>
@@ -81,7 +87,11 @@ test.for([
 
 test.for(["ram", "disk"])("a flipped bit in %s data never reaches a guest", async (file) => {
   await using bystander = await rig.create();
-  await using _ = await damaged(file, flipAt(0.5));
+  // A layer also holds pages that the guest has freed, and will never read.
+  await using _ = await damaged(
+    file,
+    flip((bytes) => bytes.indexOf(samples[file])),
+  );
   const started = await Sandbox.create("victim", { runtime: rig.runtime });
   await using sandbox = started.unwrapOr(null);
   const error = sandbox ? await failureOf(sandbox.exec(SUMS)) : started.error;
