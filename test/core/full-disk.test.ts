@@ -42,9 +42,9 @@ test("a full host disk fails the calls that need it, and loses nothing", async (
   for (const each of [source, child]) expect(await sh(each, "pages sum /ram/bulk")).toBe(sum);
 
   // The guest must not be told of an I/O error that is the host's.
-  expect(await failureOf(writer.exec("cat /bin/busybox /bin/busybox > /big; sync"))).toMatchObject(
-    full,
-  );
+  const wrote = await writer.exec("cat /bin/busybox /bin/busybox > /big && sync", { check: true });
+  // Firecracker's writes to a block device wait in the kernel's cache, which a capture flushes.
+  expect(wrote.isErr() ? wrote.error : await failureOf(writer.snapshot())).toMatchObject(full);
   expect(await exitOf(writer)).toMatchObject(full);
 
   await rm(filler);
