@@ -7,6 +7,8 @@ const AGENT_PORT = 1024;
 const CLOSED_PORT = 1;
 const LONGEST_ANSWER = 32;
 const LONGEST_RETRY_MS = 20;
+/** Firecracker itself closes a connection that the guest leaves unanswered: CONN_REQUEST_TIMEOUT_MS. */
+const UNANSWERED_MS = 2000;
 
 /**
  * A stream to the guest's agent, through Firecracker's vsock socket (its docs/vsock.md). Writes wait
@@ -27,7 +29,7 @@ export class VsockStream extends Duplex {
   constructor(path: string, { afterSnapshot }: { afterSnapshot: boolean }) {
     super({ allowHalfOpen: false });
     this.#path = path;
-    if (afterSnapshot) this.#ask(CLOSED_PORT, () => this.#connect(0));
+    if (afterSnapshot) this.#awaitRefusal();
     else this.#connect(0);
   }
 
@@ -72,6 +74,15 @@ export class VsockStream extends Duplex {
     socket.on("close", () => {
       if (this.#connected) this.push(null);
       else if (!this.destroyed) onRefused();
+    });
+  }
+
+  /** A guest that is still faulting its pages in can be so slow that the close was not its doing. */
+  #awaitRefusal(): void {
+    const since = performance.now();
+    this.#ask(CLOSED_PORT, () => {
+      if (performance.now() - since < UNANSWERED_MS) this.#connect(0);
+      else this.#awaitRefusal();
     });
   }
 
