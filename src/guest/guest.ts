@@ -3,6 +3,7 @@ import type { Duplex } from "node:stream";
 import type { AgentEnvError } from "../common/errors.js";
 import { Channel, type ChannelOptions } from "./channel/channel.js";
 import { Writer } from "./channel/fields.js";
+import type { LineOptions } from "./channel/line.js";
 import { Op } from "./channel/protocol.js";
 import { quoted } from "./failure.js";
 import { Job, runJob } from "./job.js";
@@ -51,11 +52,11 @@ export class Guest {
   /**
    * Takes `stream` as the connection, and resolves when the agent has answered. The first greeting
    * starts the epoch (clock, random numbers, hostname), and later ones only set the clock. It
-   * rejects if the stream ends first. The caller sets the deadline.
+   * rejects if the stream ends first and cannot be dialled again. The caller sets the deadline.
    */
-  greet(stream: Duplex, identity: { id: string }): Promise<void> {
-    this.#id = identity.id;
-    return this.channel.greet(stream, identity.id);
+  greet(stream: Duplex, options: LineOptions): Promise<void> {
+    this.#id = options.id;
+    return this.channel.greet(stream, options);
   }
 
   /** Before a capture: destroys the stream. Calls in flight and new ones wait for a greeting. */

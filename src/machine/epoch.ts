@@ -170,7 +170,9 @@ export class Epoch implements AsyncDisposable {
       new AgentEnvError("guest_crashed", `The guest did not answer within ${deadlineMs} ms`);
     try {
       this.failure.throwIfRaised();
-      const greeting = this.guest.greet(await this.#vm.vmm.run(), { id: this.#id });
+      const { vmm } = this.#vm;
+      const redial = vmm.redial?.bind(vmm);
+      const greeting = this.guest.greet(await vmm.run(), { id: this.#id, redial });
       await this.#engine.host.within(deadlineMs, this.failure.race(greeting), silent);
     } catch (thrown) {
       await this.failure.race(setTimeout(EXIT_NOTICE_MS, null, { ref: false })).catch(ignore);

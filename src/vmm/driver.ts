@@ -36,6 +36,8 @@ export interface Vmm extends AsyncDisposable {
   readonly nic: Nic;
   /** Lets the guest run: after a boot, a restore or a freeze. Gives a new stream to its agent. */
   run(): Promise<Duplex>;
+  /** Where a guest can lose that stream by itself: another in its place, unless the guest has stopped. */
+  redial?(): Duplex | undefined;
   /** Pauses, saves the device state alone, and stops the process. It cuts the agent's stream. */
   freeze(): Promise<Buffer>;
   /** While frozen: the ranges of RAM that differ from `ramPath`. See `scanRam`. */

@@ -5,7 +5,7 @@ import { setTimeout } from "node:timers/promises";
 import { expect, test } from "vitest";
 import { unwrap, type Sandbox } from "../../src/index.js";
 import { dirty, installPages, sh } from "../support/guest-tools.js";
-import { failureOf } from "../support/rig.js";
+import { failureOf, vmmOf } from "../support/rig.js";
 import { md5, readUntil, until, useSandbox } from "./support.js";
 
 const shared = useSandbox();
@@ -111,4 +111,20 @@ test("a pause interrupts calls, and their time-outs run on in the guest", async 
   await unwrap(sandbox.resume());
   const again = await unwrap(sandbox.processes.attach(process.pid));
   expect(await unwrap(again.wait())).toMatchObject({ timedOut: true, exitCode: 137 });
+});
+
+test("a command loses nothing when its connection is cut between captures", async ({ skip }) => {
+  await using sandbox = await shared.rig.create();
+  const vmm = vmmOf(shared.rig.runtime, sandbox);
+  skip(!vmm.redial, "only a capture cuts this VMM's channel");
+  const cat = await unwrap(sandbox.spawn(["cat"]));
+  const echoed = buffer(cat.stdout);
+  const pieces = [randomBytes(1_500_000), randomBytes(1_500_000)];
+  for (const piece of pieces) {
+    cat.stdin.write(piece);
+    await sh(sandbox, "true");
+    vmm.redial().destroy();
+  }
+  cat.stdin.end();
+  expect(md5(await echoed)).toBe(md5(Buffer.concat(pieces)));
 });

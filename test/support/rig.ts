@@ -15,6 +15,7 @@ import {
 } from "../../src/index.js";
 import type { Machine } from "../../src/machine/machine.js";
 import { layersOf } from "../../src/store/manifest.js";
+import type { Vmm } from "../../src/vmm/driver.js";
 import { testCache } from "./cache.js";
 
 export interface RigOptions extends RuntimeOptions {
@@ -120,9 +121,13 @@ export async function failureOf(call: R<unknown>): Promise<AgentEnvError> {
   return result.error;
 }
 
-/** The pid of the VMM that runs a sandbox now. */
+/** The VMM that runs a sandbox now. */
+export function vmmOf(runtime: Runtime, sandbox: Sandbox): Vmm {
+  return (runtime.engine.claimed.get(sandbox.id) as Machine).epoch.vm.vmm;
+}
+
 export function vmmPid(runtime: Runtime, sandbox: Sandbox): number {
-  return (runtime.engine.claimed.get(sandbox.id) as Machine).epoch.vm.vmm.process.pid;
+  return vmmOf(runtime, sandbox).process.pid;
 }
 
 /** Resolves with why a sandbox crashed, or with null once it is killed. */

@@ -5,6 +5,7 @@ import { MiB } from "../../common/units.js";
 import { Call, type CallHandlers } from "./call.js";
 import { Writer } from "./fields.js";
 import type { Frame } from "./frames.js";
+import { Line, type LineOptions } from "./line.js";
 import { Link } from "./link.js";
 import { FrameType, MAX_REQUEST } from "./protocol.js";
 
@@ -29,8 +30,9 @@ export class Channel {
   readonly #link = new Link({
     frame: (frame: Frame) => this.#calls.get(frame.stream)?.receive(frame),
     fault: (error) => this.fault(error),
-    lost: () => this.#watch(true),
+    lost: () => void this.#mend(),
   });
+  #line: Line | undefined;
   #lastId = 0;
   #error: AgentEnvError | null = null;
   #watchdog: NodeJS.Timeout | undefined;
@@ -39,25 +41,26 @@ export class Channel {
     this.#options = options;
   }
 
-  async greet(stream: Duplex, id: string): Promise<void> {
+  async greet(stream: Duplex, options: LineOptions): Promise<void> {
     if (this.#error) {
       stream.on("error", ignore).destroy();
       throw this.#error;
     }
-    this.#unwatch();
-    await this.#link.connect(stream, id);
+    this.#hangUp();
+    this.#line = new Line(this.#link, options);
+    await this.#line.greet(stream);
     if (this.#calls.size > 0 && !this.#watchdog) this.#watch(false);
   }
 
   detach(): void {
-    this.#unwatch();
+    this.#hangUp();
     this.#link.disconnect(new AgentEnvError("interrupted", "The guest's channel was detached"));
   }
 
   close(error: AgentEnvError): void {
     if (this.#error) return;
     this.#error = error;
-    this.#unwatch();
+    this.#hangUp();
     this.#link.close(error);
     for (const call of this.#calls.values()) call.abandon(error);
   }
@@ -88,8 +91,19 @@ export class Channel {
     );
     this.#calls.set(id, call);
     this.#link.send(FrameType.open, id, payload);
-    if (!this.#watchdog && this.#link.connected) this.#watch(false);
+    if (!this.#watchdog && this.#line?.established) this.#watch(false);
     return call;
+  }
+
+  #hangUp(): void {
+    this.#unwatch();
+    this.#line?.hangUp();
+    this.#line = undefined;
+  }
+
+  async #mend(): Promise<void> {
+    const line = this.#line;
+    await line?.mend().catch(() => line === this.#line && this.#watch(true));
   }
 
   /** An agent that owes nothing is never pinged, so an idle guest stays asleep. */

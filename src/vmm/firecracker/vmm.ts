@@ -29,7 +29,7 @@ export class FirecrackerVmm implements Vmm {
   /** Whether the binary in use writes the device state before it opens the memory file. */
   readonly #savesStateAlone: boolean;
   #api: FirecrackerApi | undefined;
-  #phase: "configured" | "running" | "paused" = "configured";
+  #phase: "configured" | "booted" | "resumed" | "paused" | "ended" = "configured";
   /** Found before a balloon cuts it up. Null if it cannot be, and then a freeze writes it out. */
   #ram: RamRegion[] | null = null;
   #stream: Duplex | undefined;
@@ -70,10 +70,12 @@ export class FirecrackerVmm implements Vmm {
     // 1.16 holds vsock back after a resume until the guest has seen a snapshot's reset, so it must
     // never be resumed without one.
     else if (this.#phase === "paused") await this.#send("resume", requests.resume());
-    this.#phase = "running";
-    this.#stream?.destroy();
-    const path = join(this.#launch.folder, VSOCK_SOCKET);
-    return (this.#stream = new VsockStream(path, { afterSnapshot: !booting }));
+    this.#phase = booting ? "booted" : "resumed";
+    return this.#dial();
+  }
+
+  redial(): Duplex | undefined {
+    return this.#phase === "booted" || this.#phase === "resumed" ? this.#dial() : undefined;
   }
 
   async freeze(): Promise<Buffer> {
@@ -96,6 +98,7 @@ export class FirecrackerVmm implements Vmm {
   }
 
   async [Symbol.asyncDispose](): Promise<void> {
+    this.#phase = "ended";
     this.#stream?.destroy();
     this.#api?.[Symbol.dispose]();
     await this.process[Symbol.asyncDispose]();
@@ -103,6 +106,12 @@ export class FirecrackerVmm implements Vmm {
 
   get #ramBytes(): number {
     return this.#launch.shape.memoryMiB * MiB;
+  }
+
+  #dial(): Duplex {
+    this.#stream?.destroy();
+    const path = join(this.#launch.folder, VSOCK_SOCKET);
+    return (this.#stream = new VsockStream(path, { afterSnapshot: this.#phase === "resumed" }));
   }
 
   async #boot(): Promise<void> {

@@ -7,8 +7,6 @@ const AGENT_PORT = 1024;
 const CLOSED_PORT = 1;
 const LONGEST_ANSWER = 32;
 const LONGEST_RETRY_MS = 20;
-/** Firecracker itself closes a connection that the guest leaves unanswered: CONN_REQUEST_TIMEOUT_MS. */
-const UNANSWERED_MS = 2000;
 
 /**
  * A stream to the guest's agent, through Firecracker's vsock socket (its docs/vsock.md). Writes wait
@@ -24,12 +22,13 @@ export class VsockStream extends Duplex {
   /**
    * A guest that wakes from a snapshot resets all its connections, in its own time and without a
    * word to the host, and that would take a new one too. Its packets for the old ones may also still
-   * be queued. Both are over once it has refused a connection, so `afterSnapshot` asks for that first.
+   * be queued. So `afterSnapshot` first waits for it to refuse a connection. Firecracker 1.16 holds
+   * that back until the reset is over. On 1.15 it can overtake the reset, and then the caller redials.
    */
   constructor(path: string, { afterSnapshot }: { afterSnapshot: boolean }) {
     super({ allowHalfOpen: false });
     this.#path = path;
-    if (afterSnapshot) this.#awaitRefusal();
+    if (afterSnapshot) this.#ask(CLOSED_PORT, () => this.#connect(0));
     else this.#connect(0);
   }
 
@@ -74,15 +73,6 @@ export class VsockStream extends Duplex {
     socket.on("close", () => {
       if (this.#connected) this.push(null);
       else if (!this.destroyed) onRefused();
-    });
-  }
-
-  /** A guest that is still faulting its pages in can be so slow that the close was not its doing. */
-  #awaitRefusal(): void {
-    const since = performance.now();
-    this.#ask(CLOSED_PORT, () => {
-      if (performance.now() - since < UNANSWERED_MS) this.#connect(0);
-      else this.#awaitRefusal();
     });
   }
 
