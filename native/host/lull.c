@@ -8,7 +8,7 @@
 
 #include "context.h"
 
-/* Long enough for a fork's VMMs to start. Any longer, and a host that is flat out would starve it. */
+/* Long enough for a fork's VMMs to start. Any longer, and a busy host would starve it. */
 enum { LULL_SECONDS = 1 };
 
 void lull_init(struct lull *lull) {

@@ -1,6 +1,7 @@
-/* A short time in which a thread runs only on a CPU that nothing else wants. Niceness alone does not
- * do that: Linux takes the CPU of a nice thread for a busy one, and queues new VMMs on the others.
- * Only a thread with the right to raise its priority can leave the idle class, so others stay out. */
+/* A short time in which a thread runs only on a CPU that nothing else wants. Niceness alone does
+ * not do that: Linux takes the CPU of a nice thread for a busy one, and queues new VMMs on the
+ * others. Only a thread with the right to raise its priority can leave the idle class, so others
+ * stay out. */
 #ifndef AGENTENV_LULL_H
 #define AGENTENV_LULL_H
 
