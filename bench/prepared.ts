@@ -2,6 +2,7 @@ import { Cleanup } from "../src/common/cleanup.js";
 import { Sandbox, unwrap } from "../src/index.js";
 import { installPages, sh } from "../test/support/guest-tools.js";
 import { openRig } from "../test/support/rig.js";
+import { warmHostMemory } from "./host-memory.js";
 import type { Report } from "./report.js";
 
 /** A runtime, and a snapshot of a 4 GiB guest that has the `pages` tool. */
@@ -16,11 +17,12 @@ export async function openPrepared(report: Report) {
   return {
     ...rig,
     snapshot,
-    /** A fresh sandbox that has written this much incompressible memory. */
+    /** A fresh sandbox that has written this much incompressible memory, ready to be captured. */
     async source(dirtyMiB: number): Promise<Sandbox> {
       await rig.runtime.engine.host.idle();
       const sandbox = await unwrap(Sandbox.create(snapshot));
       await sh(sandbox, dirtyMiB > 0 ? `pages fill /ram/data ${dirtyMiB} 1` : "true");
+      await warmHostMemory(dirtyMiB);
       return sandbox;
     },
     [Symbol.asyncDispose]: () => kept[Symbol.asyncDispose](),

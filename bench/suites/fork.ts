@@ -2,6 +2,7 @@
 import { readFileSync } from "node:fs";
 import { unwrap, type Sandbox } from "../../src/index.js";
 import { sh } from "../../test/support/guest-tools.js";
+import { warmHostMemory } from "../host-memory.js";
 import { openPrepared, type Prepared } from "../prepared.js";
 import type { Report, Suite } from "../report.js";
 import { median, slope } from "../statistics.js";
@@ -54,6 +55,7 @@ async function scatteredSource(prepared: Prepared, dirtyMiB: number): Promise<Sa
   const source = await prepared.source(2 * dirtyMiB);
   await using _ = await unwrap(source.snapshot());
   await sh(source, `pages fill /ram/data ${2 * dirtyMiB} 2 2`);
+  await warmHostMemory(dirtyMiB);
   return source;
 }
 
@@ -77,8 +79,7 @@ const suite: Suite = async (report, { quick }) => {
     samples.set(name, [...(samples.get(name) ?? []), await forkOnce(source, mode)]);
   };
 
-  // The host's first touch of its memory is slow, so one unmeasured fork touches it.
-  await measure("warm-up", "sealed", prepared.source(2048));
+  await measure("warm-up", "sealed", prepared.source(256));
   for (let round = 0; round < rounds; round++) {
     for (const mib of points) {
       for (const mode of MODES) await measure(`${mode}, ${mib} MiB`, mode, prepared.source(mib));

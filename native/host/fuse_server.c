@@ -13,6 +13,7 @@
 
 #include "child.h"
 #include "fuse_files.h"
+#include "vigil.h"
 
 enum { MOST_THREADS = 32 };
 
@@ -29,6 +30,7 @@ struct server {
     struct fuse_session *session;
     bool mounted;
     int epoll, stopping; /* descriptors, or -1 */
+    struct vigil vigil;
     size_t worker_count;
     struct worker workers[MOST_THREADS];
     char path[];
@@ -88,9 +90,9 @@ static int watch_requests(const struct server *server, int operation) {
 static void *work(void *argument) {
     struct worker *worker = argument;
     struct server *server = worker->server;
-    for (;;) {
-        struct epoll_event event;
-        if (epoll_wait(server->epoll, &event, 1, -1) < 1)
+    for (bool ready = false;;) {
+        struct epoll_event event = {0};
+        if (!ready && epoll_wait(server->epoll, &event, 1, -1) < 1)
             continue;
         if (event.data.ptr == &server->stopping)
             return NULL;
@@ -98,8 +100,11 @@ static void *work(void *argument) {
         if (received == 0 || received == -EBADF)
             return NULL;
         watch_requests(server, EPOLL_CTL_MOD);
-        if (received > 0)
+        if (received > 0) {
+            vigil_note(&server->vigil);
             fuse_session_process_buf(server->session, &worker->buffer);
+        }
+        ready = received > 0 && vigil_keep(&server->vigil, fuse_session_fd(server->session));
     }
 }
 
