@@ -22,7 +22,7 @@ export async function openPrepared(report: Report) {
       await rig.runtime.engine.host.idle();
       const sandbox = await unwrap(Sandbox.create(snapshot));
       await sh(sandbox, dirtyMiB > 0 ? `pages fill /ram/data ${dirtyMiB} 1` : "true");
-      await warmHostMemory(dirtyMiB);
+      await warmHostMemory();
       return sandbox;
     },
     [Symbol.asyncDispose]: () => kept[Symbol.asyncDispose](),

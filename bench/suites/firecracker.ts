@@ -59,7 +59,7 @@ async function forkOurWay(
   await using source = await rig.restore(template);
   await source.run();
   await source.guest.fill(0, mib, 1);
-  await warmHostMemory(mib);
+  await warmHostMemory();
   const since = performance.now();
   await using child = (await source.fork(mode)).child;
   const ms = performance.now() - since;
@@ -76,7 +76,7 @@ async function forkItsWay({ prepare, state, memory }: Bare, mib: number) {
   await source.load(state, memory, { tracking: true });
   await source.run();
   await source.guest.fill(0, mib, 1);
-  await warmHostMemory(mib);
+  await warmHostMemory();
   const ms = await time(async () => {
     await source.saveDiff(forkState, forkMemory);
     await Promise.all([source.run(), child.load(forkState, forkMemory).then(() => child.run())]);

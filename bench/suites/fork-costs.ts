@@ -4,6 +4,7 @@ import { once } from "node:events";
 import { open, rm } from "node:fs/promises";
 import { monitorEventLoopDelay } from "node:perf_hooks";
 import { Worker } from "node:worker_threads";
+import { MiB } from "../../src/common/units.js";
 import { unwrap, type ForkOptions, type Sandbox } from "../../src/index.js";
 import { sh } from "../../test/support/guest-tools.js";
 import { openPrepared, type Prepared } from "../prepared.js";
@@ -59,7 +60,10 @@ async function sealedCopy(report: Report, prepared: Prepared, rounds: number): P
       await using _ = await prepared.source(1024);
       const path = prepared.runtime.engine.home.scratchPath();
       const file = await open(path, "w");
-      const taken = await time(() => file.write(bytes));
+      // One write of it all is slower, as it asks for the largest blocks of free memory.
+      const taken = await time(async () => {
+        for (let at = 0; at < bytes.length; at += MiB) await file.write(bytes, at, MiB);
+      });
       await file.close();
       await rm(path);
       return taken;

@@ -55,7 +55,7 @@ async function scatteredSource(prepared: Prepared, dirtyMiB: number): Promise<Sa
   const source = await prepared.source(2 * dirtyMiB);
   await using _ = await unwrap(source.snapshot());
   await sh(source, `pages fill /ram/data ${2 * dirtyMiB} 2 2`);
-  await warmHostMemory(dirtyMiB);
+  await warmHostMemory();
   return source;
 }
 
@@ -71,7 +71,7 @@ function reportPoint(report: Report, name: string, samples: Sample[]): number {
 
 const suite: Suite = async (report, { quick }) => {
   const points = quick ? [0, 256, 2048] : [0, 256, 512, 1024, 2048];
-  const rounds = quick ? 1 : 5;
+  const rounds = quick ? 1 : 7;
   await using prepared = await openPrepared(report);
   const samples = new Map<string, Sample[]>();
   const measure = async (name: string, mode: Mode, making: Promise<Sandbox>): Promise<void> => {

@@ -19,7 +19,7 @@ const suite: Suite = async (report, { quick }) => {
   await using snapshot = await unwrap(source.snapshot());
   const bare = await openBare(prepared.runtime.engine, snapshot.id);
 
-  const start = await interleaved(quick ? 5 : 21, {
+  const start = await interleaved(quick ? 5 : 61, {
     async ours() {
       const since = performance.now();
       await using sandbox = await unwrap(Sandbox.create(snapshot));
