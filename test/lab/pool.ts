@@ -22,6 +22,9 @@ async function lastingDisk(root: string, env: PoolOptions["env"]) {
   return lock && { path, lock };
 }
 
+/** Vitest starts a worker while the one before it is still stopping, and holding its disk. */
+let lastEnded = Promise.resolve();
+
 type Message = { type?: string; error?: unknown };
 
 /** Only the tests run in the lab. Vitest compiles and reports outside, at native speed. */
@@ -43,6 +46,7 @@ class LabWorker extends EventEmitter implements PoolWorker {
     const { env, execArgv, project } = this.options;
     const ours = Object.entries(env).filter(([name]) => /^(AGENTENV_|VITEST|NODE_ENV)/.test(name));
     const node = [...this.wrapper, process.execPath, ...execArgv, WORKER];
+    await lastEnded;
     const disk = await lastingDisk(project.config.root, env);
     const lab = await startLab(["bash", "-c", START, "bash", ...node], {
       env: { ...Object.fromEntries(ours), AGENTENV_TEST_TEMPLATES: "/scratch/templates" },
@@ -55,7 +59,7 @@ class LabWorker extends EventEmitter implements PoolWorker {
     lab.stdout.pipe(process.stdout);
     lab.stderr.pipe(process.stderr);
     onMessages(lab.channel, (message) => this.#receive(message));
-    this.#ended = lab.exited
+    lastEnded = this.#ended = lab.exited
       .catch((error) => {
         console.error(error);
         process.exitCode = 1;
