@@ -1,6 +1,6 @@
 /** What must be true of a home and its store once the soak's processes have gone. */
 import assert from "node:assert/strict";
-import { readdir } from "node:fs/promises";
+import { readdir, utimes } from "node:fs/promises";
 import { join, relative } from "node:path";
 import { Runtime, Sandbox, Snapshot, unwrap } from "../../src/index.js";
 import { leftovers } from "../../test/support/rig.js";
@@ -42,6 +42,11 @@ async function checkAndClear({ home, store, ledger }: Places): Promise<void> {
 /** The files that a collected store holds, beside its own mark and the list of its homes. */
 async function leftInStore({ home, store }: Places): Promise<string[]> {
   await using runtime = await unwrap(Runtime.open({ home, store }));
+  // A collector cannot tell a killed writer's draft from a live one's until it is an hour old.
+  const anHourAgo = new Date(Date.now() - 3_601_000);
+  for (const name of await list(join(store, "drafts"))) {
+    await utimes(join(store, "drafts", name), anHourAgo, anHourAgo);
+  }
   await unwrap(runtime.gc({ store: true }));
   const entries = await readdir(store, { recursive: true, withFileTypes: true });
   return entries

@@ -1,4 +1,5 @@
-import { writeFile } from "node:fs/promises";
+import { readdir, writeFile } from "node:fs/promises";
+import { join } from "node:path";
 import { expect, test, vi } from "vitest";
 import { deferred } from "../../src/common/async.js";
 import { encodeRecord } from "../../src/store/record.js";
@@ -22,6 +23,21 @@ function stopBefore(at: BareHome, count: number) {
   }
   return { stopped: stopped.promise, go: go.resolve };
 }
+
+test("a killed writer's draft in a folder is spared for an hour, and then freed", async () => {
+  const store = newPath();
+  await using at = await openBareHome(newPath(), { url: store });
+  await at.take("a", null, 1);
+  await at.push("a");
+  const [{ id }] = await at.layersOf("a");
+  const draft = `nonce+layers+${id}+home.hold`;
+  await writeFile(join(store, "drafts", draft), "");
+  await at.gc();
+  expect(await readdir(join(store, "drafts"))).toEqual([draft]);
+  using _ = vi.spyOn(Date, "now").mockReturnValue(Date.now() + HOUR_MS + 60_000);
+  await at.gc();
+  expect(await readdir(join(store, "drafts"))).toEqual([]);
+});
 
 onBothStores((newStore) => {
   test("frees what nothing names, and a dry run only says so", async () => {
