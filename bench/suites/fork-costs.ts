@@ -125,7 +125,9 @@ async function loopDelay(report: Report, prepared: Prepared, rounds: number): Pr
 
 const suite: Suite = async (report, { quick }) => {
   await using prepared = await openPrepared(report);
-  for (const measure of [width, sealedCopy, readAll, loopDelay])
+  // One fork's time varies by a fifth, and two cores leave the wide fork no more margin than that.
+  await width(report, prepared, quick ? 1 : 15);
+  for (const measure of [sealedCopy, readAll, loopDelay])
     await measure(report, prepared, quick ? 1 : 3);
 };
 
