@@ -18,7 +18,8 @@ void vigil_note(struct vigil *vigil) {
 }
 
 bool vigil_keep(struct vigil *vigil, int fd) {
-    int64_t since = vigil->served_ns = now_ns();
+    int64_t since = now_ns();
+    vigil->served_ns = since;
     if (!vigil->in_run || atomic_exchange(&vigil->taken, true))
         return false;
     struct pollfd next = {.fd = fd, .events = POLLIN};
