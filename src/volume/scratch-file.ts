@@ -1,5 +1,5 @@
 import { rename, unlink } from "node:fs/promises";
-import { ignoring } from "../common/errors.js";
+import { AgentEnvError, ignoring, messageOf } from "../common/errors.js";
 import type { Native } from "../host/native.js";
 import { giveUp, Source } from "./source.js";
 
@@ -14,6 +14,7 @@ export interface Workspace {
 /** A layer's file while it is private. It appears at its first write, and goes unless it is moved. */
 export class ScratchFile extends Source {
   #path: string | null;
+  #unsynced?: AgentEnvError;
 
   constructor(space: Workspace) {
     const path = space.scratchPath();
@@ -26,9 +27,19 @@ export class ScratchFile extends Source {
     await this.native.run("file_write", [this.id, offset], { bytes, doing: "write a layer" });
   }
 
-  /** Sets its size, and syncs it. */
+  /**
+   * Sets its size, and syncs it. A failure is final: Linux reports a failed write-back once and
+   * marks the pages clean, so a second sync would succeed without the data being on the disk.
+   */
   async sync(size: number): Promise<void> {
-    await this.native.run("file_sync", [this.id, size], { doing: "sync a layer" });
+    if (this.#unsynced) throw this.#unsynced;
+    try {
+      await this.native.run("file_sync", [this.id, size], { doing: "sync a layer" });
+    } catch (cause) {
+      const message = `The host's disk did not keep a layer. ${messageOf(cause)}`;
+      this.#unsynced = new AgentEnvError("snapshot_lost", message, { cause });
+      throw cause;
+    }
   }
 
   /** The file stays open and pinned, and from now on outlives this object. */

@@ -72,3 +72,25 @@ test("a cache on a disk that is nearly full makes room by evicting", async (t) =
   await disk.free();
   await small.check("a");
 });
+
+test("a layer whose write-back failed is never called durable", async (t) => {
+  // A thin disk: the file system on it learns that it is full only when it writes back.
+  const [disk, path] = [await smallDisk(t), newPath()];
+  const image = join(disk.path, "image");
+  await mkdir(path);
+  execFileSync("mkfs.ext4", ["-q", "-O", "^has_journal", "-b", "4096", "-N", "256", image, "64m"]);
+  const mounted = spawnSync("mount", ["-o", "loop,errors=continue", image, path]).status === 0;
+  t.skip(!mounted, "this user cannot mount a loop device");
+  onTestFinished(() => void execFileSync("umount", ["-l", path]));
+  await using at = await openBareHome(join(path, "home"));
+  await at.take("before", null, 1);
+  execFileSync("sync", ["-f", path]);
+
+  await disk.leave(0);
+  await using checkpoint = await at.grow("before", { seed: 2, kib: 512 });
+  await expect(checkpoint.commit(at.layers)).rejects.toThrow(/Cannot sync a layer/);
+  await disk.free();
+  await expect(checkpoint.commit(at.layers)).rejects.toMatchObject({ code: "snapshot_lost" });
+  await at.take("after", "before", 3);
+  await at.check("after");
+});

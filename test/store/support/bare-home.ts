@@ -110,7 +110,7 @@ export async function openBareHome(path: string, store?: StoreOptions, cacheMiB?
   const idOf = async (name: string) => (await snapshots.info(name)).about.id;
   const held = parts.move();
   return {
-    ...{ home, layers, snapshots, records, warnings, idOf },
+    ...{ home, layers, snapshots, records, warnings, idOf, grow },
     /** Takes a durable, named snapshot. */
     async take(name: string, parent: string | null, seed: number, kib = 16): Promise<void> {
       await using checkpoint = await grow(parent, { seed, kib });
