@@ -75,3 +75,17 @@ export function once<T>(work: () => Promise<T>): () => Promise<T> {
       throw error;
     }));
 }
+
+/**
+ * Like `once`, but a caller fails only with an attempt that began after its call. One that was
+ * already running may have met a cause, such as a full disk, that the caller has since removed.
+ */
+export function onceAfresh<T>(work: () => Promise<T>): () => Promise<T> {
+  let attempts = 0;
+  const attempt = once(() => (attempts++, work()));
+  return () => {
+    const before = attempts;
+    const running = attempt();
+    return attempts > before ? running : running.catch(attempt);
+  };
+}

@@ -1,6 +1,6 @@
 import { promisify } from "node:util";
 import { gunzip, gzip } from "node:zlib";
-import { allSettled, once } from "../common/async.js";
+import { allSettled, onceAfresh } from "../common/async.js";
 import { Cleanup, Shared } from "../common/cleanup.js";
 import type { Stack } from "../volume/stack.js";
 import type { Layers } from "./layers.js";
@@ -52,7 +52,7 @@ export class Checkpoint extends Shared {
 
   /** Makes its layers durable. The caller holds it until the manifest is in a record. */
   commit(layers: Layers): Promise<Manifest> {
-    this.#commit ??= once(async () => {
+    this.#commit ??= onceAfresh(async () => {
       await using _ = this.retain();
       const stacks = [this.memory, ...this.disks];
       const [memory, ...disks] = await allSettled(stacks.map((each) => layers.commitStack(each)));

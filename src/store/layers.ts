@@ -1,6 +1,6 @@
 import { readFile, stat } from "node:fs/promises";
 import { abortable } from "../common/abort.js";
-import { allSettled, once } from "../common/async.js";
+import { allSettled, once, onceAfresh } from "../common/async.js";
 import { Cleanup } from "../common/cleanup.js";
 import { AgentEnvError, hasCode, ignoring } from "../common/errors.js";
 import { sha256 } from "../common/ids.js";
@@ -153,7 +153,7 @@ export class Layers {
   /** Each step is kept once it is done, so that a commit that met a full disk can go on later. */
   #committer(layer: Layer): () => Promise<LayerRef> {
     const finish = once(() => layer.finish());
-    return once(async () => {
+    return onceAfresh(async () => {
       await using _ = layer.retain();
       const { file } = layer;
       if (!file) throw new Error("Cannot commit a layer that is not in a scratch file");

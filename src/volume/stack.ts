@@ -1,6 +1,6 @@
 import pLimit from "p-limit";
 import { abortable, throwIfAborted } from "../common/abort.js";
-import { allSettled, once, startTimer } from "../common/async.js";
+import { allSettled, once, onceAfresh, startTimer } from "../common/async.js";
 import { Cleanup, dispose, Shared } from "../common/cleanup.js";
 import { hasCode, toAgentEnvError } from "../common/errors.js";
 import { Failure } from "../common/failure.js";
@@ -82,7 +82,7 @@ export class Stack extends Shared {
   readonly drained = once(() => this.lost.race(this.#inTurn(() => this.#drain())));
 
   /** Resolves once the stack is a list of layers. After a failure, a new call tries again. */
-  readonly settled = once(async (): Promise<void> => {
+  readonly settled = onceAfresh(async (): Promise<void> => {
     await this.drained();
     const below = this.#growth?.below;
     if (below) await this.lost.race(abortable(below.settled(), this.#cancel.signal));

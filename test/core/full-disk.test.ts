@@ -2,10 +2,11 @@ import { execFileSync, spawnSync } from "node:child_process";
 import { mkdtemp, rm, rmdir } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
-import { expect, test } from "vitest";
+import { expect, test, vi } from "vitest";
 import { Cleanup } from "../../src/common/cleanup.js";
 import { Sandbox, unwrap } from "../../src/index.js";
-import { holdDrains } from "../support/drains.js";
+import { Stack } from "../../src/volume/stack.js";
+import { holdDrains, holdFailedDrains } from "../support/drains.js";
 import { dirty, installPages, sh } from "../support/guest-tools.js";
 import { exitOf, failureOf, openRig, processesIn } from "../support/rig.js";
 
@@ -47,8 +48,15 @@ test("a full host disk fails the calls that need it, and loses nothing", async (
   expect(wrote.isErr() ? wrote.error : await failureOf(writer.snapshot())).toMatchObject(full);
   expect(await exitOf(writer)).toMatchObject(full);
 
+  // A call that is made once there is room does not share the fate of a retry from before.
+  using retry = holdFailedDrains();
+  await retry.caught;
   await rm(filler);
-  await unwrap(fork.snapshot.durable());
+  using asked = vi.spyOn(Stack.prototype, "layers");
+  const saving = fork.snapshot.durable();
+  await vi.waitUntil(() => asked.mock.calls.length > 0, { timeout: 60_000 });
+  retry.release();
+  await unwrap(saving);
   await using copy = await unwrap(Sandbox.create(fork.snapshot));
   expect(await sh(copy, "pages sum /ram/bulk")).toBe(sum);
 });

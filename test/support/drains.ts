@@ -17,3 +17,21 @@ export function holdDrains() {
   };
   return { release, [Symbol.dispose]: release };
 }
+
+/** Lets copies run, and keeps the news of each one that fails until it is released. */
+export function holdFailedDrains() {
+  const [caught, gate] = [deferred(), deferred()];
+  const copy = Layer.copy.bind(Layer);
+  const spy = vi.spyOn(Layer, "copy").mockImplementation((...args) =>
+    copy(...args).catch(async (error) => {
+      caught.resolve();
+      await gate.promise;
+      throw error;
+    }),
+  );
+  const release = () => {
+    spy.mockRestore();
+    gate.resolve();
+  };
+  return { caught: caught.promise, release, [Symbol.dispose]: release };
+}
