@@ -1,5 +1,6 @@
 import { rename, unlink } from "node:fs/promises";
 import { AgentEnvError, ignoring, messageOf } from "../common/errors.js";
+import { Failure } from "../common/failure.js";
 import type { Native } from "../host/native.js";
 import { giveUp, Source } from "./source.js";
 
@@ -14,7 +15,7 @@ export interface Workspace {
 /** A layer's file while it is private. It appears at its first write, and goes unless it is moved. */
 export class ScratchFile extends Source {
   #path: string | null;
-  #unsynced?: AgentEnvError;
+  readonly #unsynced = new Failure();
 
   constructor(space: Workspace) {
     const path = space.scratchPath();
@@ -32,12 +33,12 @@ export class ScratchFile extends Source {
    * marks the pages clean, so a second sync would succeed without the data being on the disk.
    */
   async sync(size: number): Promise<void> {
-    if (this.#unsynced) throw this.#unsynced;
+    this.#unsynced.throwIfRaised();
     try {
       await this.native.run("file_sync", [this.id, size], { doing: "sync a layer" });
     } catch (cause) {
       const message = `The host's disk did not keep a layer. ${messageOf(cause)}`;
-      this.#unsynced = new AgentEnvError("snapshot_lost", message, { cause });
+      this.#unsynced.raise(new AgentEnvError("snapshot_lost", message, { cause }));
       throw cause;
     }
   }

@@ -10,13 +10,18 @@ import { usePaths } from "./support/stores.js";
 
 const newPath = usePaths();
 
-/** A small file system, and a way to leave only so many bytes of it free. */
-async function smallDisk(t: TestContext) {
+/** Mounts something at a new path until the test ends, or skips the test. */
+async function mount(t: TestContext, what: string, args: string[]): Promise<string> {
   const path = newPath();
   await mkdir(path);
-  const mounted = spawnSync("mount", ["-t", "tmpfs", "-o", "size=6m", "small", path]).status === 0;
-  t.skip(!mounted, "this user cannot mount a small file system");
+  t.skip(spawnSync("mount", [...args, path]).status !== 0, `this user cannot mount ${what}`);
   onTestFinished(() => void execFileSync("umount", ["-l", path]));
+  return path;
+}
+
+/** A small file system, and a way to leave only so many bytes of it free. */
+async function smallDisk(t: TestContext) {
+  const path = await mount(t, "a small file system", ["-t", "tmpfs", "-o", "size=6m", "small"]);
   const filler = join(path, "filler");
   return {
     path,
@@ -75,13 +80,10 @@ test("a cache on a disk that is nearly full makes room by evicting", async (t) =
 
 test("a layer whose write-back failed is never called durable", async (t) => {
   // A thin disk: the file system on it learns that it is full only when it writes back.
-  const [disk, path] = [await smallDisk(t), newPath()];
+  const disk = await smallDisk(t);
   const image = join(disk.path, "image");
-  await mkdir(path);
   execFileSync("mkfs.ext4", ["-q", "-O", "^has_journal", "-b", "4096", "-N", "256", image, "64m"]);
-  const mounted = spawnSync("mount", ["-o", "loop,errors=continue", image, path]).status === 0;
-  t.skip(!mounted, "this user cannot mount a loop device");
-  onTestFinished(() => void execFileSync("umount", ["-l", path]));
+  const path = await mount(t, "a loop device", ["-o", "loop,errors=continue", image]);
   await using at = await openBareHome(join(path, "home"));
   await at.take("before", null, 1);
   execFileSync("sync", ["-f", path]);

@@ -3,14 +3,13 @@ import { abortable } from "../../src/common/abort.js";
 import { deferred } from "../../src/common/async.js";
 import { Layer } from "../../src/volume/layer.js";
 
-/** Keeps background copies from starting, so that a test can act while a frozen VMM is needed. */
-export function holdDrains() {
+type Copy = typeof Layer.copy;
+
+/** Puts what `wrap` makes in the place of `Layer.copy`. Releasing undoes that, and opens the gate. */
+function gateCopies(wrap: (copy: Copy, gate: Promise<void>) => Copy) {
   const gate = deferred();
-  const copy = Layer.copy.bind(Layer);
-  const spy = vi.spyOn(Layer, "copy").mockImplementation(async (space, ranges, size, options) => {
-    if (options?.background) await abortable(gate.promise, options.signal);
-    return copy(space, ranges, size, options);
-  });
+  const wrapped = wrap(Layer.copy.bind(Layer), gate.promise);
+  const spy = vi.spyOn(Layer, "copy").mockImplementation(wrapped);
   const release = () => {
     spy.mockRestore();
     gate.resolve();
@@ -18,20 +17,24 @@ export function holdDrains() {
   return { release, [Symbol.dispose]: release };
 }
 
+/** Keeps background copies from starting, so that a test can act while a frozen VMM is needed. */
+export function holdDrains() {
+  return gateCopies((copy, gate) => async (space, ranges, size, options) => {
+    if (options?.background) await abortable(gate, options.signal);
+    return copy(space, ranges, size, options);
+  });
+}
+
 /** Lets copies run, and keeps the news of each one that fails until it is released. */
 export function holdFailedDrains() {
-  const [caught, gate] = [deferred(), deferred()];
-  const copy = Layer.copy.bind(Layer);
-  const spy = vi.spyOn(Layer, "copy").mockImplementation((...args) =>
-    copy(...args).catch(async (error) => {
-      caught.resolve();
-      await gate.promise;
-      throw error;
-    }),
+  const caught = deferred();
+  const held = gateCopies(
+    (copy, gate) => (space, ranges, size, options) =>
+      copy(space, ranges, size, options).catch(async (error) => {
+        caught.resolve();
+        await gate;
+        throw error;
+      }),
   );
-  const release = () => {
-    spy.mockRestore();
-    gate.resolve();
-  };
-  return { caught: caught.promise, release, [Symbol.dispose]: release };
+  return { ...held, caught: caught.promise };
 }
