@@ -63,9 +63,6 @@ export function machineArguments(launch: Launch, accelerator: Accelerator): stri
       `memory-backend-file,id=ram,share=off,size=${shape.memoryMiB}M,mem-path=${quoted(ramPath)}`,
     ],
     ["-global", "migration.send-configuration=off", "-global", "virtio-mmio.force-legacy=false"],
-    // A restored card is otherwise told to announce itself, and Linux can deadlock if its link is
-    // taken down meanwhile. The device keeps the feature, since stored snapshots have agreed to it.
-    ["-global", "migration.announce-rounds=0"],
     ["-chardev", `socket,id=qmp,fd=${QMP_FD}`, "-mon", "chardev=qmp,mode=control"],
     // Not `stdio`, since descriptor 0 is the RAM file: see native/launcher/filter.h.
     ["-chardev", "socket,id=console,fd=1", "-serial", "chardev:console"],
