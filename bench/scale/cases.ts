@@ -53,8 +53,8 @@ async function snapshots({ rig, size, measure }: Trial): Promise<void> {
   upTo(size).forEach(newLayer);
   const freed = await measure("gc, which frees as many layers", () => unwrap(runtime.gc()));
   assert.equal(freed.home.layers, size);
-  await measure("delete ten", async () => {
-    for (const snapshot of listed.slice(0, 10)) await unwrap(snapshot.delete());
+  await measure("delete all, one by one", async () => {
+    for (const snapshot of listed) await unwrap(snapshot.delete());
   });
 }
 

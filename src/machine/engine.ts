@@ -169,6 +169,7 @@ export class Engine {
     this.#closing.abort();
     await using steps = this.#parts;
     steps.defer(() => this.host.idle());
+    steps.defer(() => this.layers.sweeper.flush());
     steps.defer(() => this.snapshots.close());
     steps.use(this.extras);
     while (this.#calls.size + this.claimed.size > 0) {

@@ -21,6 +21,6 @@ export async function killById(
   if (own) return own.kill();
   await engine.lifecycle.track("kill", { sandboxId: id }, async () => {
     await engine.records.removePaused(id, o);
-    await engine.layers.sweeper.sweep();
+    await engine.layers.sweeper.afterRelease();
   });
 }

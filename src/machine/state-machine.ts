@@ -574,7 +574,7 @@ export class SandboxStateMachine implements ClaimedSandbox {
     if (this.#transitions.state === "killed") return;
     const { records, layers } = this.engine;
     const unclaim = async (): Promise<void> => {
-      if (await records.removeClaimed(this.id)) await layers.sweeper.sweep();
+      if (await records.removeClaimed(this.id)) await layers.sweeper.afterRelease();
     };
     await this.#track("kill", () => this.#transitions.stop("killed", unclaim));
   }

@@ -225,7 +225,7 @@ export class SandboxRecords {
   async #take(id: string, local: PausedRecord | null, o: TakeOptions): Promise<PausedRecord> {
     if (local && !local.pushed) return local;
     // Taking may replace or remove a record that the store has outdated.
-    const sweep = (): void => void (local && this.#sweeper.sweep());
+    const sweep = (): void => void (local && this.#sweeper.afterRelease());
     if (this.#remote) return this.#remote.sandboxes.take(id, local, o).finally(sweep);
     if (local) return takeWithoutStore(local, o);
     throw noSuchSandbox(id);

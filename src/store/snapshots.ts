@@ -372,6 +372,6 @@ export class SnapshotStore {
     }
     this.#removed.set(id, true);
     await this.checkpoints.forget(id);
-    await this.layers.sweeper.sweep();
+    await this.layers.sweeper.afterRelease();
   }
 }

@@ -99,7 +99,7 @@ export class LayerStore {
     this.#open.set(id, { layer, version });
     layer.onFreed = () => {
       if (this.#open.get(id)?.layer === layer) this.#open.delete(id);
-      void this.sweeper.sweep();
+      void this.sweeper.afterRelease();
     };
   }
 

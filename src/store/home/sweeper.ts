@@ -1,5 +1,6 @@
 import { readFile, rm, stat } from "node:fs/promises";
 import pLimit from "p-limit";
+import { startTimer } from "../../common/async.js";
 import { Cleanup, dispose } from "../../common/cleanup.js";
 import { ignoreErrno } from "../../common/errors.js";
 import { Lock } from "../../host/lock.js";
@@ -8,8 +9,14 @@ import { layerIdsIn } from "../format/layer-id.js";
 
 /** The folders whose files keep layers alive. */
 const ROOTS: readonly Folder[] = ["snapshots", "paused", "builds"];
-/** Each candidate holds a descriptor while the records are read again. */
-const BATCH = 128;
+/**
+ * Each candidate in a batch holds a descriptor while the records are read again. So that a sweep's
+ * time stays linear, a batch grows with the number of records.
+ */
+const [MIN_BATCH, RECORDS_PER_CANDIDATE] = [128, 32];
+/** A sweep looks at every record. In a home with more than these, several releases share one. */
+const RECORDS_PER_RELEASE = 500;
+const DEFERRED_SWEEP_MS = 1000;
 
 /** By path: the layers that a record named when it was last read. */
 type Records = ReadonlyMap<string, { version: string; ids: string[] }>;
@@ -22,17 +29,36 @@ export class Sweeper {
   readonly #mutex = pLimit(1);
   #next: Promise<void> | null = null;
   #known: Records = new Map();
+  /** The releases since the latest call of `sweep`, and the timer of the sweep that they wait for. */
+  #releases = 0;
+  #timer: Disposable | null = null;
+  #mayDefer = true;
 
   constructor(private readonly home: Home) {}
 
   /** Resolves after a whole sweep that began after this call. Calls that wait share one. */
   sweep(): Promise<void> {
+    this.#timer?.[Symbol.dispose]();
+    [this.#releases, this.#timer] = [0, null];
     const run = (): Promise<void> => {
       this.#next = null;
       // A home that someone has deleted has nothing to free.
       return this.#sweep().catch(ignoreErrno("ENOENT"));
     };
     return (this.#next ??= this.home.inBackground("free unused layers", this.#mutex(run)));
+  }
+
+  /** For a caller that has let go of layers. In a large home the sweep may come up to a second later. */
+  async afterRelease(): Promise<void> {
+    const isDue = ++this.#releases * RECORDS_PER_RELEASE >= this.#known.size;
+    if (isDue || !this.#mayDefer) return this.sweep();
+    this.#timer ??= startTimer(DEFERRED_SWEEP_MS, () => void this.sweep(), { unref: true });
+  }
+
+  /** For a runtime that closes. Runs the sweep that has been put off, and puts off no more. */
+  async flush(): Promise<void> {
+    this.#mayDefer = false;
+    if (this.#timer) await this.sweep();
   }
 
   /** Runs `work` after the sweeps that have been asked for, and before any others. */
@@ -67,8 +93,9 @@ export class Sweeper {
 
   async #sweep(): Promise<void> {
     const candidates = await this.#candidates();
-    for (let at = 0; at < candidates.length; at += BATCH) {
-      await this.#remove(candidates.slice(at, at + BATCH));
+    const batch = Math.max(MIN_BATCH, Math.ceil(this.#known.size / RECORDS_PER_CANDIDATE));
+    for (let at = 0; at < candidates.length; at += batch) {
+      await this.#remove(candidates.slice(at, at + batch));
     }
     this.onSwept?.();
   }

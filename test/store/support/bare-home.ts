@@ -66,6 +66,7 @@ export async function openBareHome(path: string, store?: StoreOptions, cacheMiB?
   const records = new SandboxRecords(home, layers);
   if (layers.remote) parts.use(layers.remote);
   parts.defer(() => host.idle());
+  parts.defer(() => layers.sweeper.flush());
   parts.defer(() => snapshots.close());
   await reap(home, snapshots.catalog, layers.sweeper);
   await records.offerOrphansAgain();
