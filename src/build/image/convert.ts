@@ -15,7 +15,7 @@ import { smallestBlankRecipe } from "../disk/smallest-disk.js";
 import { decompress } from "../../image/tar/decompress.js";
 import { tarEntries } from "../../image/tar/entries.js";
 import { verifyDigest } from "../../image/oci/digest.js";
-import type { ImageConfig, ImageLayer } from "../../image/oci/image.js";
+import { chainIdOf, type ImageConfig, type ImageLayer } from "../../image/oci/image.js";
 import { overlaybdRecipe, splitLayers } from "./overlaybd.js";
 import { OverlaybdTools } from "../../image/overlaybd/toolchain.js";
 import { withProgress } from "../../image/transfer.js";
@@ -55,28 +55,30 @@ export async function planImage(
   const sized = foreign
     ? growTo(foreign, o.diskBytes)
     : blankRecipe(home, o.diskBytes ?? diskSizeFor(ASSUMED_COMPRESSION_RATIO * stored));
-  const top = ordinary.at(-1);
-  if (!top) return { recipe: sized, config };
+  if (ordinary.length === 0) return { recipe: sized, config };
 
   const { size } = sized;
   // A chain id is only the image's claim, and a cache hit checks nothing. So an untrusted image
   // shares layers only within its repository, which has let it in.
   const place = placeOf(source);
   const scope = place?.untrusted ? [place] : [];
-  const keyOf = (bottom: DiskRecipe, { chainId }: ImageLayer): string =>
+  const keyOf = (bottom: DiskRecipe, chainId: string): string =>
     cacheKey(bottom.key, chainId, toolchain ? "overlaybd" : "builtin", ...scope);
   // The OverlayBD tools cannot grow a file system, and an image's own may be unable to grow.
   const growsAsNeeded = !toolchain && sized !== foreign;
   const bottom = growsAsNeeded ? (foreign ?? smallestBlankRecipe(home)) : sized;
   let recipe = bottom;
+  // Only of the layers whose diff ids a conversion checks. Another's could be any image's chain id.
+  let chainId = "";
   for (const layer of ordinary) {
-    const disk = { key: keyOf(bottom, layer), size, below: recipe, growsAsNeeded };
+    chainId = chainIdOf(chainId, layer);
+    const disk = { key: keyOf(bottom, chainId), size, below: recipe, growsAsNeeded };
     const isFirst = !foreign && recipe === bottom;
     recipe = layerRecipe(build, disk, { blobs, layer, isFirst, toolchain });
   }
   if (!growsAsNeeded) return { recipe, config };
   // Under the key of a conversion at this very size, which holds the same files.
-  return { recipe: grownRecipe(recipe, size, keyOf(sized, top)), config };
+  return { recipe: grownRecipe(recipe, size, keyOf(sized, chainId)), config };
 }
 
 interface LayerInputs {

@@ -60,7 +60,6 @@ const tagSchema = z.object({
         size: z.number(),
         annotations: strings,
         diffId: z.string(),
-        chainId: z.string(),
       }),
     ),
   }),

@@ -36,8 +36,11 @@ export interface ImageLayer {
   annotations: Record<string, string>;
   /** The digest of the uncompressed tar. */
   diffId: string;
-  /** Names this layer together with all below it. */
-  chainId: string;
+}
+
+/** OCI's name for a layer together with all below it. `below` is the chain id of those, or empty. */
+export function chainIdOf(below: string, { diffId }: ImageLayer): string {
+  return below ? digestOf(`${below} ${diffId}`) : diffId;
 }
 
 export interface Image {
@@ -146,7 +149,6 @@ export function describeImage(
   if (blobs.length > MAX_LAYERS) {
     throw new AgentEnvError("too_large", `${name} has over ${MAX_LAYERS} layers`);
   }
-  let chainId: string | undefined;
   const layers = blobs.map(({ mediaType, digest, size, annotations }, index): ImageLayer => {
     if (!LAYER_TYPE.test(mediaType)) {
       throw incompatible(
@@ -154,8 +156,7 @@ export function describeImage(
       );
     }
     const diffId = diffIds[index] ?? "";
-    chainId = chainId ? digestOf(`${chainId} ${diffId}`) : diffId;
-    return { mediaType, digest, size, annotations: annotations ?? {}, diffId, chainId };
+    return { mediaType, digest, size, annotations: annotations ?? {}, diffId };
   });
   const { Env = [], User, WorkingDir, Shell = [], OnBuild = [] } = parsed.config ?? {};
   const pairs = Env.map((pair) => /^([^=]+)=(.*)$/s.exec(pair)?.slice(1) as [string, string]);

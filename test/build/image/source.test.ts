@@ -79,6 +79,20 @@ test("two processes that ask at the same moment convert a shared base once", asy
   expect(left!.slice(0, 4)).toEqual(right!.slice(0, 4));
 });
 
+test("a layer that is never read cannot put its image's files into another image", async () => {
+  const [trace, honest, top] = ["trace", "honest", "top"].map((name) =>
+    layout.layer(tar([{ name }])),
+  );
+  const annotations = { "containerd.io/snapshot/overlaybd/acceleration-layer": "yes" };
+  const forged = { descriptor: { ...trace.descriptor, annotations }, diffId: honest.diffId };
+  await unwrap(build(layout.tag("forged", layout.manifest([busybox, forged, top]))));
+  const template = await unwrap(
+    build(layout.tag("honest", layout.manifest([busybox, honest, top]))),
+  );
+  await using sandbox = await unwrap(Sandbox.create(template));
+  expect(await output(sandbox, "echo /hones? /to?")).toBe("/honest /top");
+});
+
 test("many layers stay one for one, and a link out of the root stays in the guest", async () => {
   const outside = scratch.folder();
   const layers = Array.from({ length: 20 }, (_, n) => [{ name: `layer-${n}` }]);

@@ -3,6 +3,7 @@ import { readFileSync, rmSync, truncateSync, writeFileSync } from "node:fs";
 import { gzipSync } from "node:zlib";
 import { afterAll, expect, test } from "vitest";
 import { decompress } from "../../../src/image/tar/decompress.js";
+import { chainIdOf } from "../../../src/image/oci/image.js";
 import { openLocal } from "../../../src/image/oci/local.js";
 import { parseReference, type LocalReference } from "../../../src/image/oci/reference.js";
 import { Layout, sha256 } from "../support/layout.js";
@@ -39,7 +40,9 @@ test("every local form gives the same image", async ({ skip }) => {
       user: "app",
       workdir: "/srv",
     });
-    expect(image.layers[1]!.chainId).toBe(sha256(`${sha256(big)} ${sha256(small)}`));
+    expect(image.layers.slice(0, 2).reduce(chainIdOf, "")).toBe(
+      sha256(`${sha256(big)} ${sha256(small)}`),
+    );
     const tars = await Promise.all(
       image.layers.map((layer) => bytesOf(decompress(read(layer), ""))),
     );
