@@ -66,7 +66,7 @@ function explain(thrown: unknown, under: string): never {
   ) {
     case "EXDEV": {
       const why = `${quoted(under)} is or leads through a symbolic link. Give the real path`;
-      throw new AgentEnvError("invalid_argument", `Invalid "under": ${why}`);
+      throw new AgentEnvError("invalid_argument", `Invalid "under": ${why}`, { cause: thrown });
     }
     case "ENOTSUP":
       throw unsupportedFeature(ACTION);
@@ -75,6 +75,12 @@ function explain(thrown: unknown, under: string): never {
     default:
       throw thrown;
   }
+}
+
+/** Whether `readChanges` failed because `under` is, or leads through, a link on the older disk. */
+export function isLinkOnTheWay(thrown: unknown): thrown is AgentEnvError {
+  if (!hasCode(thrown, "invalid_argument") || !(thrown.cause instanceof Error)) return false;
+  return errnoOf(thrown.cause.cause) === "EXDEV";
 }
 
 /** Indexes the disk in slot 0 onto the empty one in slot 1. */

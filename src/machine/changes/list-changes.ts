@@ -5,7 +5,13 @@
 import { posix } from "node:path";
 import { abortable } from "../../common/abort.js";
 import { Cleanup } from "../../common/cleanup.js";
-import { readChanges, tooManyChanges, type Change } from "../../guest/disk-changes.js";
+import { AgentEnvError } from "../../common/errors.js";
+import {
+  isLinkOnTheWay,
+  readChanges,
+  tooManyChanges,
+  type Change,
+} from "../../guest/disk-changes.js";
 import type { Checkpoint } from "../../store/checkpoint.js";
 import { LayerStack } from "../../volume/layer-stack.js";
 import { cleanRootDisk } from "../disk/clean-disks.js";
@@ -23,8 +29,23 @@ export interface ChangesRequest {
   signal: AbortSignal;
 }
 
+type ChangesEngine = DiskEngine & Pick<Engine, "snapshots">;
+
 export async function listChanges(
-  engine: DiskEngine & Pick<Engine, "snapshots">,
+  engine: ChangesEngine,
+  checkpoint: Checkpoint,
+  request: ChangesRequest,
+): Promise<Change[]> {
+  return compareDisks(engine, checkpoint, request).catch(async (cause: unknown) => {
+    if (!request.since || !isLinkOnTheWay(cause)) throw cause;
+    // This fails if the template has the link too. Otherwise the guest made it.
+    await compareDisks(engine, checkpoint, { ...request, since: undefined });
+    throw new AgentEnvError(cause.code, cause.message, { cause, fault: "guest" });
+  });
+}
+
+async function compareDisks(
+  engine: ChangesEngine,
   checkpoint: Checkpoint,
   { since, under = "/", signal }: ChangesRequest,
 ): Promise<Change[]> {

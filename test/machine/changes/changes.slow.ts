@@ -109,6 +109,19 @@ test("a copy from a disk follows its template's links, and refuses those that th
   }
 });
 
+test("a link on the way to under is the fault of whoever made it", async () => {
+  await using sandbox = await rig.create();
+  await sh(sandbox, "rm -r /app/tests; ln -s src /app/tests");
+  await using since = await unwrap(sandbox.snapshot());
+  for (const [under, fault] of [
+    ["/app/tests/a", "guest"],
+    ["/app/link/a", "caller"],
+  ]) {
+    const error = await failureOf(sandbox.changes({ since, under }));
+    expect(error).toMatchObject({ code: "invalid_argument", fault });
+  }
+});
+
 test("an abort ends the call, and leaves the sandbox running", async () => {
   await using sandbox = await rig.create();
   for (const ms of [1, 100, 400]) {
