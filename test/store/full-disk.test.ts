@@ -4,6 +4,7 @@ import { join } from "node:path";
 import { expect, onTestFinished, test, type TestContext } from "vitest";
 import { toAgentEnvError } from "../../src/common/errors.js";
 import { KiB } from "../../src/common/units.js";
+import { withSbin } from "../support/namespace.js";
 import { openBareHome } from "./support/bare-home.js";
 import { checkAftermath, prepare, scenarios, type ScenarioName } from "./support/scenarios.js";
 import { usePaths } from "./support/stores.js";
@@ -17,6 +18,11 @@ async function mount(t: TestContext, what: string, args: string[]): Promise<stri
   t.skip(spawnSync("mount", [...args, path]).status !== 0, `this user cannot mount ${what}`);
   onTestFinished(() => void execFileSync("umount", ["-l", path]));
   return path;
+}
+
+function makeExt4(image: string, size: string): void {
+  const format = ["-q", "-O", "^has_journal", "-b", "4096", "-N", "256"];
+  execFileSync("mkfs.ext4", [...format, image, size], { env: withSbin });
 }
 
 /** A small file system, and a way to leave only so many bytes of it free. */
@@ -128,7 +134,7 @@ test("a home's first collection works on a full disk, in the store too", async (
 
 test("a home on a full ext4 disk still opens, so that it can be cleared", async (t) => {
   const image = newPath();
-  execFileSync("mkfs.ext4", ["-q", "-O", "^has_journal", "-b", "4096", "-N", "256", image, "4m"]);
+  makeExt4(image, "4m");
   const disk = await mount(t, "a loop device", ["-o", "loop", image]);
   const home = join(disk, "home");
   {
@@ -152,7 +158,7 @@ test("a layer whose write-back failed is never called durable", async (t) => {
   // A thin disk: the file system on it learns that it is full only when it writes back.
   const disk = await smallDisk(t);
   const image = join(disk.path, "image");
-  execFileSync("mkfs.ext4", ["-q", "-O", "^has_journal", "-b", "4096", "-N", "256", image, "64m"]);
+  makeExt4(image, "64m");
   const path = await mount(t, "a loop device", ["-o", "loop,errors=continue", image]);
   await using at = await openBareHome(join(path, "home"));
   await at.take("before", null, 1);

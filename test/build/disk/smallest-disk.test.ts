@@ -8,6 +8,7 @@ import { busyboxLayer, output, recorder } from "../../image/support/images.js";
 import { Layout, sha256 } from "../../image/support/layout.js";
 import { tar, type Member } from "../../image/support/tar.js";
 import { failure, run, Scratch } from "../../image/support/tools.js";
+import { withSbin } from "../../support/namespace.js";
 import { failureOf, SMALL } from "../../support/rig.js";
 import { useRig } from "../../support/use-rig.js";
 
@@ -46,7 +47,7 @@ async function capacityOf({ disk }: Built): Promise<{ inodes: number; mib: numbe
     const [start, length, offset] = extents.subarray(at, at + 3);
     if (offset !== ZEROS) await file.write(await table.read(start!, length!), 0, length, start);
   }
-  const { stdout } = await run("e2fsck", ["-fn", path]);
+  const { stdout } = await run("e2fsck", ["-fn", path], { env: withSbin });
   expect(stdout).not.toContain("? no");
   const [, inodes, blocks] = /\/(\d+) files .*\/(\d+) blocks/.exec(stdout)!;
   return { inodes: Number(inodes), mib: (Number(blocks) * 4096) / MiB };
