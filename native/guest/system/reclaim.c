@@ -2,9 +2,13 @@
  * DAMON's reclaim module does the work, but runs for one pass at a time: left on, it would keep
  * waking an idle guest and writing to its page descriptors. Since Linux 6.10 a pass marks each page
  * that was in use as idle, and frees those that it finds still marked (mm/damon/paddr.c).
+ *
+ * Ubuntu's kernels lack the module. In some others, such as 6.12.117, it runs and does nothing,
+ * because mm/damon/reclaim.c loses its scheme. There the inactive list stands for the cold pages.
  */
 #include "system/reclaim.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
@@ -17,6 +21,8 @@
 /* Its thread starts a pass with a second's wait. Stopped during that, it still finishes the pass.
  */
 enum { START_US = 200000 };
+/* The module's counters lag a pass behind, and a pass skips a region that it finds in use. */
+enum { PASSES_UNTIL_COUNTED = 3 };
 
 static const char *const SETTINGS[][2] = {
     {"sample_interval", "1000000"},
@@ -44,15 +50,14 @@ static uint64_t end_of_ram(int proc) {
     return end;
 }
 
-static int run_pass(const struct system *system) {
+/* -ENOENT if the module is missing, or has no effect. */
+static int run_damon(const struct system *system) {
+    static unsigned passes;
     int module = checked(openat(system->initramfs, "sys/module/damon_reclaim/parameters",
                                 O_RDONLY | O_DIRECTORY | O_CLOEXEC));
     if (module < 0)
         return module;
-    /* Under the multi-generational LRU a read leaves the mark (folio_mark_accessed in mm/swap.c),
-     * so a file that is in constant use would seem cold. */
-    write_text(system->initramfs, "sys/kernel/mm/lru_gen/enabled", "n");
-    char end[24];
+    char end[24], tried[24] = "";
     snprintf(end, sizeof end, "%" PRIu64, end_of_ram(system->proc));
     write_text(module, "monitor_region_end", end);
     for (size_t i = 0; i < COUNT(SETTINGS); i++)
@@ -62,7 +67,37 @@ static int run_pass(const struct system *system) {
         usleep(START_US);
         error = write_text(module, "enabled", "N");
     }
+    read_text(module, "nr_reclaim_tried_regions", tried, sizeof tried);
     close(module);
+    return ++passes >= PASSES_UNTIL_COUNTED && tried[0] == '0' ? -ENOENT : error;
+}
+
+static uint64_t clean_inactive_kib(int proc) {
+    char memory[4096] = "";
+    read_text(proc, "meminfo", memory, sizeof memory);
+    uint64_t inactive = number_after(memory, "Inactive(file):");
+    uint64_t dirty = number_after(memory, "Dirty:");
+    return inactive > dirty ? inactive - dirty : 0;
+}
+
+/* The kernel takes the oldest pages of the list first. It gives EAGAIN if it finds too few. */
+static int reclaim_inactive(const struct system *system, uint64_t most_kib) {
+    uint64_t kib = clean_inactive_kib(system->proc);
+    char size[24];
+    snprintf(size, sizeof size, "%" PRIu64 "K", kib < most_kib ? kib : most_kib);
+    int error = write_text(system->cgroup, "memory.reclaim", size);
+    return error == -EAGAIN ? 0 : error;
+}
+
+static int run_pass(const struct system *system) {
+    static uint64_t inactive_kib; /* When the last pass ended. */
+    /* Under the multi-generational LRU a read leaves the mark (folio_mark_accessed in mm/swap.c),
+     * so a file that is in constant use would seem cold. */
+    write_text(system->initramfs, "sys/kernel/mm/lru_gen/enabled", "n");
+    int error = run_damon(system);
+    if (error == -ENOENT)
+        error = reclaim_inactive(system, inactive_kib);
+    inactive_kib = clean_inactive_kib(system->proc);
     return error;
 }
 
