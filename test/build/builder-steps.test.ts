@@ -83,7 +83,7 @@ test("a service that dies or is never ready, and a step that times out, fail the
 });
 
 test("keepFailed gives the guest of a failed step, with its folder, user and variables", async () => {
-  const step = "echo half > made; sleep 99 >/dev/null 2>&1 & exit 4";
+  const step = "echo half > made; env sleep 99 >/dev/null 2>&1 & exit 4";
   const builder = Template.from(rig.template).run(step, {
     env: { A: "1" },
     user: "user",

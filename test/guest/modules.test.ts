@@ -21,9 +21,9 @@ test("the kernel loads modules on demand, in an image that has none", async () =
      ip link add br0 type bridge; ip link add type veth
      tunctl -t tap7; : < /dev/loop-control; : <> /dev/fuse`,
   );
-  expect(await loaded(sandbox)).toEqual(
-    expect.arrayContaining(["overlay", "bridge", "veth", "tun", "loop"]),
-  );
+  // Some kernels have tun and loop built in.
+  expect(await loaded(sandbox)).toEqual(expect.arrayContaining(["overlay", "bridge", "veth"]));
+  await run(sandbox, "ls /sys/class/net/tap7 /sys/module/loop");
   expect(await run(sandbox, "find / -xdev -name '*.ko*'")).toBe("");
 });
 

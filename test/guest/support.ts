@@ -55,6 +55,7 @@ export async function readUntil(stream: Readable, wanted: string): Promise<strin
 }
 
 /** How many living processes have `pattern` in their command line. */
+/** In some builds of BusyBox `sleep` is part of the shell. `env sleep` is always a process. */
 export async function countProcesses(sandbox: Sandbox, pattern: string): Promise<number> {
   const { stdout } = await unwrap(sandbox.exec(["ps", "-o", "stat,args"]));
   return stdout.split("\n").filter((line) => line.includes(pattern) && line[0] !== "Z").length;

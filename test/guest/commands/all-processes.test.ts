@@ -6,7 +6,7 @@ import { useRig } from "../../support/use-rig.js";
 import { until } from "../support.js";
 
 const SERVER = `cut -c4- /proc/self/cgroup > /tmp/cgroup; mkfifo /tmp/requests; (setsid sleep 710 &)
-  while read line < /tmp/requests; do sleep $line & done`;
+  while read line < /tmp/requests; do env sleep $line & done`;
 
 const rig = useRig();
 const served = useRig({
@@ -32,7 +32,7 @@ async function expectRunnerGone(sandbox: Sandbox): Promise<void> {
 test("lists processes that no call started, and can signal them", async () => {
   await using sandbox = await rig.create();
   const shell = await unwrap(sandbox.shell({ name: "agent", user: "user", cwd: "/tmp" }));
-  const job = Number((await unwrap(shell.exec("sleep 701 & echo $!"))).stdout);
+  const job = Number((await unwrap(shell.exec("env sleep 701 & echo $!"))).stdout);
   await using command = await unwrap(sandbox.spawn(["sleep", "702"], { tag: "mine" }));
   await sh(sandbox, `setsid sleep 703 & ${until("[ $(ps | grep -c 'sleep [7]0[13]$') = 2 ]")}`);
 

@@ -108,7 +108,7 @@ test("returns while a background child holds the pipes, and the child lives on",
 });
 
 test("a time-out kills the whole tree and keeps the output so far", async () => {
-  const tree = "echo before; (setsid sleep 771 &); trap '' TERM; sleep 771 | sleep 771";
+  const tree = "echo before; (setsid sleep 771 &); trap '' TERM; env sleep 771 | env sleep 771";
   const result = await run(tree, { timeoutMs: 2500 });
   expect(result).toMatchObject({ timedOut: true, exitCode: 137, stdout: "before\n" });
   expect(await countProcesses(shared.sandbox, "sleep 771")).toBe(0);
@@ -118,7 +118,7 @@ test("a time-out kills the whole tree and keeps the output so far", async () => 
 test("an abort kills the whole tree and leaves nothing", async () => {
   const abort = new AbortController();
   const o = { signal: abort.signal, onStdout: () => abort.abort() };
-  expect((await fail("(setsid sleep 772 &); echo up; sleep 772", o)).code).toBe("aborted");
+  expect((await fail("(setsid sleep 772 &); echo up; env sleep 772", o)).code).toBe("aborted");
   await sh(shared.sandbox, until("! ps | grep -q 'sleep [7]72'"));
   expect(await unwrap(shared.sandbox.processes.list())).toEqual([]);
   expect((await fail("true", o)).code).toBe("aborted");

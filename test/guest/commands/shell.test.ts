@@ -111,7 +111,7 @@ describe.each(["sh", "bash"])("%s", (kind) => {
 
   test("a time-out or an abort kills that command alone, and close kills the rest", async () => {
     const { shell, run, out } = await open();
-    await run("KEPT=yes; nap() { sleep 776; echo late; }; sleep 777 &");
+    await run("KEPT=yes; nap() { env sleep 776; echo late; }; env sleep 777 &");
     for (const slow of ["nap; echo late", "while :; do :; done", "x=$(nap); echo late", "wait"]) {
       const result = await run(slow, { timeoutMs: 300 });
       expect(result).toMatchObject({ timedOut: true, exitCode: 137, stdout: "" });
@@ -192,7 +192,7 @@ test("a command from before a fork is listed, and waiting for it can time out", 
   await parent.run("KEPT=yes");
   const up = deferred();
   const busy = failureOf(
-    parent.shell.exec("echo up; sleep 9999", { onStdout: () => up.resolve() }),
+    parent.shell.exec("echo up; env sleep 9999", { onStdout: () => up.resolve() }),
   );
   await up.promise;
   await using fork = await unwrap(shared.sandbox.fork());
@@ -203,10 +203,10 @@ test("a command from before a fork is listed, and waiting for it can time out", 
   const { run, out } = await open({ name: "busy" }, child);
   const result = await run("KEPT=no", { timeoutMs: 300 });
   const listed = (await unwrap(child.processes.list())).filter(({ tag }) => tag === "busy");
-  expect(listed).toMatchObject([{ argv: ["echo up; sleep 9999"], running: true }]);
+  expect(listed).toMatchObject([{ argv: ["echo up; env sleep 9999"], running: true }]);
   const { pid } = listed[0]!;
   expect(result).toMatchObject({ timedOut: true, exitCode: 137 });
-  expect(result.stderr).toContain(`as process ${pid}: echo up; sleep 9999`);
+  expect(result.stderr).toContain(`as process ${pid}: echo up; env sleep 9999`);
 
   const waiting = out("echo $KEPT");
   await unwrap((await unwrap(child.processes.attach(pid))).detach());

@@ -19,7 +19,7 @@ test("a reboot keeps the id, settings and files, ends processes and starts servi
   const free = await freeKiB();
   await sh(sandbox, "echo unsynced >/note; touch /dev/shm/mark");
   await sh(sandbox, "exec 3>/held; head -c 8m /dev/zero >&3; rm /held; sleep 999 >&3 2>&3 &");
-  const pending = sandbox.exec("sleep 999");
+  const pending = sandbox.exec("env sleep 999");
   const events: string[] = [];
   rig.runtime.once("lifecycle", ({ type }) => events.push(type));
   sandbox.on("state", (state) => events.push(state));
