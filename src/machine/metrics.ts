@@ -21,7 +21,7 @@ export interface MemoryMetrics {
   proportionalBytes: number;
   /** Guest RAM that has changed since the VMM started. A snapshot or fork must preserve it. */
   dirtyBytes: number;
-  /** The RAM in use, as the guest reports it. */
+  /** The RAM in use, as the guest reports it. Page cache and pipe and socket buffers do not count. */
   usedBytes: number;
   /** The total RAM, as the guest reports it. */
   totalBytes: number;

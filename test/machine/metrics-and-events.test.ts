@@ -9,6 +9,16 @@ import { useRig } from "../support/use-rig.js";
 const rig = useRig();
 
 describe("metrics", () => {
+  it("count no free memory as used while the balloon reports it", async () => {
+    await using sandbox = await rig.create();
+    await installPages(sandbox);
+    await sh(sandbox, "pages fill /ram/data 256 1 && rm /ram/data");
+    // The kernel starts to report freed pages after two seconds.
+    for (const end = Date.now() + 3000; Date.now() < end;) {
+      expect((await unwrap(sandbox.metrics())).memory.usedBytes / MiB).toBeLessThan(96);
+    }
+  });
+
   it("follow what a guest does, and keep their totals from VMM to VMM", async () => {
     await using sandbox = await rig.create();
     await installPages(sandbox);

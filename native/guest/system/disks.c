@@ -235,16 +235,27 @@ int disks_flush(struct job *job) {
     return error;
 }
 
+/* Not from MemAvailable, which falls by up to 128 MiB while the balloon reports free pages. */
+static uint64_t used_kib(const char *meminfo) {
+    static const char *const uses[] = {
+        "Active(anon):", "Inactive(anon):", "Unevictable:", "SUnreclaim:",
+        "PageTables:",   "VmallocUsed:",    "Percpu:",      "Hugetlb:",
+    };
+    uint64_t sum = 0;
+    for (size_t i = 0; i < COUNT(uses); i++)
+        sum += number_after(meminfo, uses[i]);
+    return sum;
+}
+
 int disks_usage(struct job *job) {
-    char memory[256];
+    char memory[4096];
     struct statfs disk;
     int count = read_text(job->system->proc, "meminfo", memory, sizeof memory);
     if (count < 0 || (count = checked(fstatfs(job->system->root, &disk))) < 0)
         return count;
-    uint64_t total = number_after(memory, "MemTotal:");
     size_t record = record_begin(&job->out, RECORD_ITEM);
-    put_u64(&job->out, (total - number_after(memory, "MemAvailable:")) * 1024);
-    put_u64(&job->out, total * 1024);
+    put_u64(&job->out, used_kib(memory) * 1024);
+    put_u64(&job->out, number_after(memory, "MemTotal:") * 1024);
     put_u64(&job->out, (disk.f_blocks - disk.f_bfree) * disk.f_bsize);
     put_u64(&job->out, disk.f_blocks * disk.f_bsize);
     record_end(&job->out, record);
