@@ -7,9 +7,8 @@ import { useRig } from "../support/use-rig.js";
 const rig = useRig();
 
 test("cold page cache goes back to the host, and what is in use stays", async () => {
-  // The reclaimer's clock, and the timer of its checks, run ten times as fast.
+  // The timer of the reclaimer's checks runs ten times as fast.
   const [now, timeout] = [performance.now.bind(performance), setTimeout];
-  using _clock = vi.spyOn(performance, "now").mockImplementation(() => 10 * now());
   using _timer = vi
     .spyOn(globalThis, "setTimeout")
     .mockImplementation((fire, ms) => timeout(fire, ms === 5000 ? 500 : ms));
@@ -26,6 +25,9 @@ test("cold page cache goes back to the host, and what is in use stays", async ()
   const sectorsRead = async () => Number(await sh(sandbox, "awk '{print $3}' /sys/block/vda/stat"));
   const read = await sectorsRead();
 
+  // So does its clock, but only from here, or a slow read's first pages would count as cold.
+  const since = now();
+  using _clock = vi.spyOn(performance, "now").mockImplementation(() => 10 * now() - 9 * since);
   // Up to 64 MiB of cache is left alone, and memory goes back only in whole blocks of 2 MiB.
   await vi.waitUntil(async () => (await dirtyMiB()) < before + 96, {
     timeout: 120_000,
