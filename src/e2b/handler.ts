@@ -11,6 +11,7 @@ import { SandboxRegistry } from "./sandbox-registry.js";
 import type { E2bSandbox } from "./e2b-sandbox.js";
 import {
   discardBody,
+  extendKeepAlive,
   header,
   notRunning,
   HttpError,
@@ -182,6 +183,7 @@ export function createE2bHandler(options: E2bOptions): E2bHandler {
   }
 
   const listener = (request: IncomingMessage, response: ServerResponse): void => {
+    extendKeepAlive(request, response);
     void answer(request, response)
       .catch((error: unknown) => sendError(response, error))
       .finally(() => discardBody(request));

@@ -144,3 +144,17 @@ export function readQuery<T>({ searchParams }: URL, schema: ZodType<T>): T {
   const values = [...searchParams.keys()].map((key) => [key, searchParams.getAll(key).join(",")]);
   return parseArgument(schema, Object.fromEntries(values), "the query");
 }
+
+/** Twice as long as the Python SDK keeps an idle connection. */
+const KEEP_ALIVE_MS = 600_000;
+
+/**
+ * Node closes an idle connection after about 5 s, and a request that a client sends on it just then
+ * fails. So the client must be the one that closes.
+ */
+export function extendKeepAlive({ socket }: IncomingMessage, response: ServerResponse): void {
+  // Node's own listener has just set the time-out, and clears it at the next request.
+  response.once("finish", () => {
+    if (socket.timeout && socket.timeout < KEEP_ALIVE_MS) socket.setTimeout(KEEP_ALIVE_MS);
+  });
+}

@@ -1,6 +1,7 @@
 import { execFile } from "node:child_process";
 import { once } from "node:events";
 import { readFile } from "node:fs/promises";
+import { createServer as createHttpServer } from "node:http";
 import { createServer } from "node:https";
 import { connect, type AddressInfo } from "node:net";
 import { join } from "node:path";
@@ -20,6 +21,16 @@ beforeAll(async () => {
 });
 
 describe("createE2bHandler", () => {
+  it("keeps an idle connection for longer than the Python SDK does", async ({ onTestFinished }) => {
+    const plain = createHttpServer(server.handler).listen(0, "127.0.0.1");
+    onTestFinished(() => void plain.close());
+    await once(plain, "listening");
+    const accepted = once(plain, "connection");
+    await (await fetch(`http://127.0.0.1:${(plain.address() as AddressInfo).port}/health`)).text();
+    const [socket] = await accepted;
+    await expect.poll(() => socket.timeout).toBeGreaterThan(300_000);
+  });
+
   it.each([
     [undefined, /apiKey/],
     [{ apiKey: "" }, /apiKey/],
