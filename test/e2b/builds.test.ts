@@ -111,19 +111,6 @@ test("a Dockerfile's root user and folder hold, also in a snapshot and after a r
   expect(await run(await start(snapshotId), 'echo "$(id -un) $PWD"')).toBe("root /");
 });
 
-test("a sandbox's first command finds its login shell's files in memory", async () => {
-  const setUp =
-    "head -c 4194304 /dev/urandom >/etc/data; echo 'md5sum /etc/data >/dev/null' >/etc/profile";
-  const template = onBase().runCmd(setUp, { user: "root" });
-  await build(template, "profile");
-  const sandbox = await start("profile");
-  const sectorsRead = async () =>
-    Number((await sandbox.files.read("/sys/block/vda/stat")).trim().split(/ +/)[2]);
-  const before = await sectorsRead();
-  await run(sandbox, "true");
-  expect((await sectorsRead()) - before).toBeLessThan(4096);
-});
-
 test("steps are cached, and what skipCache made is what later builds get", async () => {
   const steps = (skip: boolean) => {
     const first = onBase().runCmd(`${RANDOM} > a`);

@@ -159,19 +159,12 @@ export async function planBuild(
 
   await begin("finalize", startCmd ? `START ${startCmd}` : "Finish the template", null);
   plan.builder = plan.builder.run(commands.OPEN_FOLDERS, AS_ROOT);
-  const where = { atHome: !plan.defaults.workdir };
   if (startCmd || readyCmd) {
+    const where = { atHome: !plan.defaults.workdir };
     plan.builder = plan.builder.start(commands.inLoginShell(startCmd || "true", where), {
       ready: readyCmd ? commands.inLoginShell(commands.withoutSs(readyCmd), where) : undefined,
       timeoutMs: READY_TIMEOUT_MS,
       replace: true,
-    });
-  } else if (!inherited) {
-    // Every command starts in a login shell, whose files this leaves in the template's page cache.
-    const ready = commands.inLoginShell("true", where);
-    plan.builder = plan.builder.start(["/bin/sh", "-c", ":"], {
-      ready,
-      timeoutMs: READY_TIMEOUT_MS,
     });
   }
   return plan;
