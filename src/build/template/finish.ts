@@ -13,6 +13,7 @@ import type { ImageConfig } from "../../image/oci/image.js";
 import { planEntrypoint } from "../services/entrypoint.js";
 import { IDLE_WAIT_MS } from "../../machine/services/readiness.js";
 import { makeFolders } from "../steps/folders.js";
+import { preloadShell } from "./preload.js";
 
 export interface FinishOptions {
   name?: string | undefined;
@@ -57,6 +58,7 @@ export async function captureImage(
   await buildVm.mountSystemFolders();
   await abortable(buildVm.guest.mountModules(), build.signal);
   await abortable(makeFolders(buildVm.guest, context.image.cwd), build.signal);
+  await preloadShell(buildVm.guest, build.signal);
   return await startAndCapture(build, buildVm, { recipe, context }, finish);
 }
 

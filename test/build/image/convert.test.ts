@@ -76,6 +76,12 @@ test("a real Debian image from a registry is the tree that umoci unpacks", async
     Template.fromImage(`${front.host}/debian:12`, { ...options, onProgress }),
   );
   await using sandbox = await unwrap(Sandbox.create(template));
+  // The template's page cache has bash and its libraries, which take over 2 MiB.
+  const sectorsRead = async () =>
+    Number((await unwrap(sandbox.files.readText("/sys/block/vda/stat"))).trim().split(/ +/)[2]);
+  const before = await sectorsRead();
+  await unwrap(sandbox.exec(["bash", "-lc", "true"], { check: true }));
+  expect(((await sectorsRead()) - before) * 512).toBeLessThan(512 * 1024);
   const expected = await treeByUmoci(debian, scratch.folder());
   expect(expected.length).toBeGreaterThan(2000);
   expect(await treeInGuest(sandbox)).toEqual(expected);
