@@ -55,6 +55,10 @@ export class Sweeper {
     this.#timer ??= startTimer(DEFERRED_SWEEP_MS, () => void this.sweep(), { unref: true });
   }
 
+  get hasDeferredSweep(): boolean {
+    return this.#timer !== null;
+  }
+
   /** For a runtime that closes. Runs the sweep that has been put off, and puts off no more. */
   async flush(): Promise<void> {
     this.#mayDefer = false;
