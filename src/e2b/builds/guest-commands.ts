@@ -14,6 +14,7 @@ exec /bin/sh -l -c "$1"`;
   return ["/bin/sh", "-c", text, "sh", command];
 }
 
+/** With an `x` for its password, an account would need a line in /etc/shadow, or PAM refuses it. */
 const ADD_USER = `
 if ! id -u -- "$1" >/dev/null 2>&1; then
   shell=/bin/bash
@@ -25,7 +26,7 @@ if ! id -u -- "$1" >/dev/null 2>&1; then
   else
     id=1000
     while grep -q "^[^:]*:[^:]*:$id:" /etc/passwd /etc/group; do id=$((id + 1)); done
-    echo "$1:x:$id:$id::/home/$1:$shell" >>/etc/passwd
+    echo "$1:*:$id:$id::/home/$1:$shell" >>/etc/passwd
     grep -q "^$1:" /etc/group || echo "$1:x:$id:" >>/etc/group
     mkdir -p "/home/$1"
     chown $id:$id "/home/$1"
