@@ -168,6 +168,14 @@ export function ignoreCodes(...codes: ErrorCode[]): (thrown: unknown) => undefin
 
 export const ignoreNotFound = ignoreCodes("not_found");
 
+/** For `.catch`, in a guest that no agent has touched. No failure there may be scored as an agent's. */
+export function excuseGuest(cause: unknown): never {
+  if (!(cause instanceof AgentEnvError) || cause.fault !== "guest") throw cause;
+  const isCallers = hasCode(cause, "incompatible", "corrupt", "too_large", "invalid_argument");
+  const { code, message } = cause;
+  throw new AgentEnvError(code, message, { cause, fault: isCallers ? "caller" : "host" });
+}
+
 /** The same error, with what it is about at the start of its message. */
 export function withSubject(subject: string, thrown: unknown): AgentEnvError {
   const cause = toAgentEnvError(thrown);

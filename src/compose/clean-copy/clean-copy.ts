@@ -4,7 +4,7 @@
  */
 import { once } from "../../common/async.js";
 import { Cleanup } from "../../common/cleanup.js";
-import { AgentEnvError, type ErrorCode } from "../../common/errors.js";
+import { AgentEnvError, excuseGuest, type ErrorCode } from "../../common/errors.js";
 import { mainServiceOf } from "../../guest/stack.js";
 import type { PermitRequest } from "../../machine/admission.js";
 import { captureNow } from "../../machine/changes/capture-now.js";
@@ -16,8 +16,8 @@ import { SandboxStateMachine } from "../../machine/state-machine.js";
 import type { NetworkPolicy } from "../../network/policy.js";
 import type { Checkpoint } from "../../store/checkpoint.js";
 import { whyIncompatible } from "../../vmm/compatibility.js";
-import { mainMounts } from "./main-mounts.js";
 import { restartMain } from "./restart-main.js";
+import { readStartState } from "./start-state.js";
 import { takeFolders } from "./take-folders.js";
 
 export interface CleanCopyRequest extends PermitRequest {
@@ -74,7 +74,7 @@ export async function startCleanCopy(
   const hasOthers = stack.services.length > 1;
   if (hasOthers) {
     if (now.driveCount >= metadata.shape.driveSlots) throw refusal("it has no free drive slot");
-    const root = resources.use(await cleanRootDisk(engine, baseline, signal));
+    const root = resources.use(await cleanRootDisk(engine, baseline, signal).catch(excuseGuest));
     from = resources.use(now.withDisks([{ stack: root, writable: true }]));
   }
   const agent = {
@@ -82,13 +82,17 @@ export async function startCleanCopy(
     mounted: once(async () => limitSilence(await restore(now)).guest),
   };
   const setUp: SetUp = async (guest) => {
-    const start = hasOthers ? (await restore(baseline)).guest : guest;
-    if (hasOthers) {
-      const { context } = metadata;
-      await restartMain(guest, { stack, context, start, slot: now.driveCount, signal });
+    const start = hasOthers ? await restore(baseline).catch(excuseGuest) : undefined;
+    const reading = readStartState(start?.guest ?? guest, stack, { folders, signal });
+    const state = await reading.catch(excuseGuest);
+    if (start) {
+      const request = { ...state, stack, context: metadata.context, slot: now.driveCount, signal };
+      await restartMain(guest, { ...request, start: start.guest }).catch((error: unknown) => {
+        if (start.failure.error) excuseGuest(start.failure.error);
+        throw error;
+      });
     }
-    const mounts = await mainMounts(guest.outsideServices(), stack);
-    await takeFolders(guest, agent, { start, folders, mounts, signal });
+    await takeFolders(guest, agent, state, signal);
   };
   const copy = await SandboxStateMachine.start(engine, from, {
     env: metadata.context.env,

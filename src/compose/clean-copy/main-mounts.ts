@@ -19,8 +19,7 @@ export function isWithin(path: string, folder: string): boolean {
   return folder === "/" || `${path}/`.startsWith(`${folder}/`);
 }
 
-/** The root first, and each mount after those that it lies in. */
-export async function mainMounts(
+async function configuredMounts(
   outside: Guest,
   { main, services }: ServiceStack,
 ): Promise<MainMount[]> {
@@ -42,12 +41,16 @@ export async function mainMounts(
   ];
 }
 
-/** With the paths at which they are mounted in `main`, whose image may have links on the way. */
-export function withRealTargets(
+/**
+ * The root first, and each mount after those that it lies in. The targets are real paths, since the
+ * image may have links on the way.
+ */
+export async function mainMounts(
   main: Guest,
-  mounts: readonly MainMount[],
+  stack: ServiceStack,
   signal: AbortSignal,
 ): Promise<MainMount[]> {
+  const mounts = await configuredMounts(main.outsideServices(), stack);
   return Promise.all(
     mounts.map(async (each) => ({ ...each, target: await realPath(main, each.target, signal) })),
   );

@@ -9,9 +9,9 @@ import { bundleFolder, changeRuntimeConfig, STATE_FOLDER, SUPERVISOR } from "../
 import { startServices } from "../../machine/services/start.js";
 import type { GuestContext } from "../../store/format/manifest.js";
 import type { ServiceStack } from "../../store/format/startup.js";
-import { cgroupOf } from "../stack/tools.js";
-import { mainMounts, mountsBelow, withRealTargets } from "./main-mounts.js";
+import { mountsBelow } from "./main-mounts.js";
 import { copySparing, replaceTree } from "./replace-tree.js";
+import { cgroupFolder, type StartState } from "./start-state.js";
 
 const STOP_TIMEOUT_MS = 120_000;
 
@@ -21,31 +21,6 @@ const STOP = `while [ -n "$2" ] && [ -e "/proc/$2" ]; do usleep 10000; done
 while grep -qs "populated 1" "$1/cgroup.events"; do usleep 10000; done
 [ ! -d "/run/crun/$0" ] || /bin/crun --root /run/crun delete --force "$0"
 cd ${STATE_FOLDER} && rm -f "./$0.pid" "./$0.ran" "./$0.exit" "./$0.failed"`;
-
-/** Prints each process of a cgroup on a line, with a NUL after each of its arguments. */
-const LIST = 'for pid in $(cat "$0/cgroup.procs"); do cat "/proc/$pid/cmdline"; echo; done';
-
-/** The usual commands whose only job is to keep a container running. */
-const KEEP_ALIVE = /^(\/usr)?(\/bin\/)?(sleep (inf|infinity|\d{5,}|\d+d)|tail -[fF] \/dev\/null)$/;
-const SHELL_OR_INIT = /(^|\/)(sh|ash|bash|dash|init|tini|dumb-init)$/;
-
-const cgroupFolder = (name: string): string => `/sys/fs/cgroup${cgroupOf(name)}`;
-
-/** If the entry point has left nothing running but a keep-alive command, this gives that command. */
-async function keepAliveCommand(
-  outside: Guest,
-  name: string,
-  signal: AbortSignal,
-): Promise<string[] | undefined> {
-  const listing = ["/bin/sh", "-c", LIST, `${cgroupFolder(name)}/init`];
-  const { stdout } = await exec(outside, listing, { signal });
-  const commands = stdout
-    .split("\0\n")
-    .filter(Boolean)
-    .map((line) => line.split("\0"))
-    .filter(([program = ""]) => !SHELL_OR_INIT.test(program));
-  return commands.every((argv) => KEEP_ALIVE.test(argv.join(" "))) ? commands[0] : undefined;
-}
 
 /** The supervisor goes first, or it would apply the restart policy. */
 async function stopService(outside: Guest, name: string, signal: AbortSignal): Promise<void> {
@@ -59,7 +34,7 @@ async function stopService(outside: Guest, name: string, signal: AbortSignal): P
   await exec(outside, command, { check: true, timeoutMs: STOP_TIMEOUT_MS, signal });
 }
 
-export interface RestartRequest {
+export interface RestartRequest extends StartState {
   stack: ServiceStack;
   context: GuestContext;
   /** A copy of the stack as it was at the start. */
@@ -70,21 +45,19 @@ export interface RestartRequest {
 }
 
 export async function restartMain(guest: Guest, request: RestartRequest): Promise<void> {
-  const { stack, context, slot, signal } = request;
+  const { stack, context, mounts, keepAlive, slot, signal } = request;
   const { main } = stack;
   const [outside, start] = [guest.outsideServices(), request.start.outsideServices()];
   await stopService(outside, main, signal);
 
   const root = `${bundleFolder(main)}/start-root`;
   await abortable(outside.mountDrive(slot, { mountAt: root, writable: true }), signal);
-  const mounts = await mainMounts(start, stack);
   for (const { source, isOwn } of mounts) {
     if (source === null || !isOwn) continue;
     await replaceTree({ from: start, to: outside, path: source, spared: [], signal });
   }
 
   // An entry point that ran again could draw a new secret, or reset another service.
-  const keepAlive = await keepAliveCommand(start, main, signal);
   await changeRuntimeConfig(outside, main, (config) => {
     config.root.path = root;
     if (keepAlive) config.process.args = keepAlive;
@@ -105,9 +78,8 @@ export async function restartMain(guest: Guest, request: RestartRequest): Promis
   if (!keepAlive) return;
 
   // Each tmpfs is new, and no entry point has filled it again.
-  const real = await withRealTargets(request.start, mounts, signal);
-  for (const { target: path } of real.filter(({ isTmpfs, isOwn }) => isTmpfs && isOwn)) {
-    const spared = mountsBelow(path, real);
+  for (const { target: path } of mounts.filter(({ isTmpfs, isOwn }) => isTmpfs && isOwn)) {
+    const spared = mountsBelow(path, mounts);
     await copySparing({ from: request.start, to: guest, path, spared, signal });
   }
 }

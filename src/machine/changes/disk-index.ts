@@ -1,5 +1,5 @@
 /** The index from a template's blocks to its files. A guest makes it once, and the home caches it. */
-import { AgentEnvError } from "../../common/errors.js";
+import { AgentEnvError, excuseGuest } from "../../common/errors.js";
 import { GiB } from "../../common/units.js";
 import { writeIndex } from "../../guest/disk-changes.js";
 import { cacheDisk, cacheKey, openCachedDisk } from "../../store/build-cache.js";
@@ -16,14 +16,6 @@ const INDEX_BYTES = 18 * GiB;
 
 function indexTimeout(why: string): AgentEnvError {
   return new AgentEnvError("unavailable", `Cannot index the template's disk: ${why}`);
-}
-
-/** No agent has touched the template or its reader, so no failure here may be scored as an agent's. */
-function excuseGuest(cause: unknown): never {
-  if (!(cause instanceof AgentEnvError) || cause.fault !== "guest") throw cause;
-  const { code, message } = cause;
-  const isTemplates = ["incompatible", "corrupt", "too_large"].includes(code);
-  throw new AgentEnvError(code, message, { cause, fault: isTemplates ? "caller" : "host" });
 }
 
 /** The caller disposes of the result. */
