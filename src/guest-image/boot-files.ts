@@ -13,8 +13,8 @@ import { DEVICE_LIST, MODULES_IMAGE, writeModulesDisk } from "./modules-disk.js"
 import { collectModules } from "./modules.js";
 import { createFolderAtomically } from "./atomic-folder.js";
 
-/** Goes up when a prepared kernel's folder changes, or the choice of modules in it. */
-const CACHE_VERSION = 2;
+/** Goes up when a prepared kernel's folder changes, or the choice or order of modules in it. */
+const CACHE_VERSION = 3;
 
 /** In a prepared kernel's folder: why it has no modules disk. */
 const NO_MODULES = "no-modules";

@@ -10,10 +10,12 @@ const BOOT_MODULES = [
   "virtio_console",
   "virtio_rng",
   "virtio_net",
-  "virtio_balloon",
   "vmw_vsock_virtio_transport",
   "ext4",
   "tcp_diag",
+  // Last, because the agent then sets the commands' memory limit from what is free. Two seconds
+  // after it loads, the balloon begins to hold up to 128 MiB while it reports them.
+  "virtio_balloon",
 ];
 
 export interface KernelModule {

@@ -70,6 +70,14 @@ test("takes the modules beside a kernel, unpacked and each after those it needs"
   expect(input.includes("unwanted.ko")).toBe(false);
 });
 
+test("loads the balloon last, so that its reports cannot lower the commands' memory limit", async () => {
+  for (const name of ["virtio_balloon", "ext4", "tcp_diag", "vmw_vsock_virtio_transport"]) {
+    await put(`lib/modules/6.8.0-test/kernel/${name}.ko`, "\0depends=\0");
+  }
+  const { initramfs } = await bootFilesOf(await put("boot/vmlinuz", ELF));
+  expect((await fs.readFile(initramfs)).includes("modules/03-virtio_balloon.ko")).toBe(true);
+});
+
 test("says what is wrong with AGENTENV_KERNEL, and keeps nothing of it", async () => {
   await expect(bootFilesOf(join(top, "missing"))).rejects.toMatchObject({ code: "not_found" });
   await expect(bootFilesOf(await put("text", "hello"))).rejects.toThrow("not a Linux kernel");
