@@ -52,7 +52,6 @@ static uint64_t end_of_ram(int proc) {
 
 /* -ENOENT if the module is missing, or has no effect. */
 static int run_damon(const struct system *system) {
-    static unsigned passes;
     int module = checked(openat(system->initramfs, "sys/module/damon_reclaim/parameters",
                                 O_RDONLY | O_DIRECTORY | O_CLOEXEC));
     if (module < 0)
@@ -69,7 +68,7 @@ static int run_damon(const struct system *system) {
     }
     read_text(module, "nr_reclaim_tried_regions", tried, sizeof tried);
     close(module);
-    return ++passes >= PASSES_UNTIL_COUNTED && tried[0] == '0' ? -ENOENT : error;
+    return ++system->reclaim->passes >= PASSES_UNTIL_COUNTED && tried[0] == '0' ? -ENOENT : error;
 }
 
 static uint64_t clean_inactive_kib(int proc) {
@@ -90,14 +89,13 @@ static int reclaim_inactive(const struct system *system, uint64_t most_kib) {
 }
 
 static int run_pass(const struct system *system) {
-    static uint64_t inactive_kib; /* When the last pass ended. */
     /* Under the multi-generational LRU a read leaves the mark (folio_mark_accessed in mm/swap.c),
      * so a file that is in constant use would seem cold. */
     write_text(system->initramfs, "sys/kernel/mm/lru_gen/enabled", "n");
     int error = run_damon(system);
     if (error == -ENOENT)
-        error = reclaim_inactive(system, inactive_kib);
-    inactive_kib = clean_inactive_kib(system->proc);
+        error = reclaim_inactive(system, system->reclaim->inactive_kib);
+    system->reclaim->inactive_kib = clean_inactive_kib(system->proc);
     return error;
 }
 

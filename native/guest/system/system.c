@@ -87,6 +87,7 @@ void system_start(struct system *system) {
     char arguments[4096];
     read_text(system->proc, "cmdline", arguments, sizeof arguments);
     system->vsock = strstr(arguments, "agentenv.channel=vsock") != NULL;
+    system->reclaim = allocate(sizeof *system->reclaim);
     fill_dev(system);
     modules_start(system);
     tune(system);

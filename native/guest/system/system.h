@@ -6,9 +6,16 @@
 #pragma once
 
 #include <stdbool.h>
+#include <stdint.h>
 
 /* The agent's files in the guest. /dev is in memory, so they never reach a disk layer. */
 #define AGENT_DIR "/dev/.agentenv"
+
+/* What reclaim.c keeps between its passes. The host asks for one pass at a time. */
+struct reclaim_history {
+    unsigned passes;
+    uint64_t inactive_kib; /* When the last pass ended. */
+};
 
 struct system {
     int pts, proc, cgroup, initramfs; /* Folders. */
@@ -19,6 +26,7 @@ struct system {
     int hosts, hostname, resolver; /* What is mounted over their namesakes in /etc. */
     int addresses;                 /* A file in memory, in which network.c notes the card's own. */
     bool vsock;
+    struct reclaim_history *reclaim;
 };
 
 /* Mounts the kernel's file systems and loads the drivers. A failure is fatal. */
