@@ -183,7 +183,7 @@ export class Engine {
   #closeNow(): void {
     this.host.closeNow();
     const busy = this.#calls.size + this.claimed.size + this.snapshots.ownCount > 0;
-    if (busy || this.layers.sweeper.hasDeferredSweep) return;
+    if (busy || this.layers.sweeper.hasUnfinishedSweep) return;
     rmSync(this.home.own.path, { recursive: true, force: true });
   }
 }

@@ -46,6 +46,8 @@ test("deletions in a large home share sweeps, and the last one's layers go too",
     await expect.poll(() => layers().length, { timeout: 30_000 }).toBe(before - 101);
     last = added.at(-1)!;
     await at.snapshots.delete(last.id);
+    // A process that exits now must leave its folder, so that the next runtime sweeps.
+    expect(at.layers.sweeper.hasUnfinishedSweep).toBe(true);
   }
   expect(layers()).not.toContain(last.layer);
 });
@@ -56,7 +58,9 @@ test("a sweep's batches grow with the home", async () => {
   const before = readdirSync(at.home.path("layers")).length;
   for (let count = 0; count < 1000; count++) addLayer(at);
   const scans = countScans(at);
-  await at.layers.sweeper.sweep();
+  const sweeping = at.layers.sweeper.sweep();
+  expect(at.layers.sweeper.hasUnfinishedSweep).toBe(true);
+  await sweeping;
   // One to find the candidates, and one for every 201 of them.
   expect(scans()).toBe(6);
   expect(readdirSync(at.home.path("layers"))).toHaveLength(before);

@@ -1,4 +1,6 @@
-import { readFile, rm, stat } from "node:fs/promises";
+import { statSync } from "node:fs";
+import { readFile, rm } from "node:fs/promises";
+import { setImmediate } from "node:timers/promises";
 import pLimit from "p-limit";
 import { startTimer } from "../../common/async.js";
 import { Cleanup, dispose } from "../../common/cleanup.js";
@@ -17,6 +19,7 @@ const [MIN_BATCH, RECORDS_PER_CANDIDATE] = [128, 32];
 /** A sweep looks at every record. In a home with more than these, several releases share one. */
 const RECORDS_PER_RELEASE = 500;
 const DEFERRED_SWEEP_MS = 1000;
+const STATS_PER_TURN = 256;
 
 /** By path: the layers that a record named when it was last read. */
 type Records = ReadonlyMap<string, { version: string; ids: string[] }>;
@@ -55,8 +58,9 @@ export class Sweeper {
     this.#timer ??= startTimer(DEFERRED_SWEEP_MS, () => void this.sweep(), { unref: true });
   }
 
-  get hasDeferredSweep(): boolean {
-    return this.#timer !== null;
+  /** Whether a sweep is running, waiting or put off. */
+  get hasUnfinishedSweep(): boolean {
+    return this.#timer !== null || this.#mutex.activeCount + this.#mutex.pendingCount > 0;
   }
 
   /** For a runtime that closes. Runs the sweep that has been put off, and puts off no more. */
@@ -127,17 +131,19 @@ export class Sweeper {
     return new Set(records.flatMap(([path, { ids }]) => (except?.has(path) ? [] : ids)));
   }
 
-  /** Every sweep and every batch calls this, so a snapshot that it knows must cost almost nothing. */
+  /** Every sweep and every batch calls this, so a record that it knows costs only a synchronous stat. */
   async #readRecords(): Promise<Records> {
     const known = new Map<string, { version: string; ids: string[] }>();
+    let count = 0;
     for (const folder of ROOTS) {
       const parent = this.home.path(folder);
       for (const name of await this.home.list(folder)) {
         const path = `${parent}/${name}`;
-        // A snapshot's layers never change; other records are replaced under the same name.
-        const status =
-          folder === "snapshots" ? null : await stat(path).catch(ignoreErrno("ENOENT"));
-        const version = status ? `${status.ino}:${status.ctimeMs}` : "";
+        // Any record can be replaced, as a snapshot's is when it gains clean disks.
+        const status = statSync(path, { throwIfNoEntry: false });
+        if (++count % STATS_PER_TURN === 0) await setImmediate();
+        if (!status) continue;
+        const version = `${status.ino}:${status.size}:${status.ctimeMs}`;
         const before = this.#known.get(path);
         if (before?.version === version) {
           known.set(path, before);

@@ -37,8 +37,8 @@ class StoreCollector {
   readonly #abandoned = new Set<string>();
   readonly #named = new Set<string>();
   readonly #leased = new Set<string>();
-  /** A snapshot's layers never change, so its record is read once. */
-  readonly #read = new Set<string>();
+  /** By key: the size of each snapshot's record when it was read. It grows if it gains layers. */
+  readonly #sizes = new Map<string, number>();
 
   constructor(
     private readonly remote: RemoteStore,
@@ -143,10 +143,13 @@ class StoreCollector {
 
   async #readManifests(): Promise<void> {
     const [{ store, sandboxes }, { signal }] = [this.remote, this.o];
-    const keys = (await store.objects.list(SNAPSHOTS, signal)).map(({ key }) => key);
-    await mapConcurrently(keys, async (key) => {
-      const bytes = this.#read.has(key) ? null : await store.objects.get(key, signal);
-      if (bytes) this.#note(key, bytes);
+    await mapConcurrently(await store.objects.list(SNAPSHOTS, signal), async (listed) => {
+      const { key } = listed;
+      if (this.#sizes.get(key) === listed.bytes) return;
+      const bytes = await store.objects.get(key, signal);
+      if (!bytes) return;
+      this.#note(key, bytes);
+      this.#sizes.set(key, bytes.length);
     });
     await mapConcurrently(await sandboxes.log.ids(signal), async (id) => {
       const entry = await sandboxes.log.latestBytes(id, signal);
@@ -162,7 +165,6 @@ class StoreCollector {
       if (!hasCode(cause, "corrupt", "incompatible")) throw cause;
       throw new AgentEnvError(cause.code, `Nothing was collected. ${cause.message}`, { cause });
     }
-    this.#read.add(key);
     for (const id of layerIdsIn(bytes.toString("latin1"))) this.#named.add(id);
   }
 
