@@ -81,6 +81,7 @@ export async function startCleanCopy(
     disk: once(async () => resources.use(await openDiskReader(engine, now, signal)).guest),
     mounted: once(async () => limitSilence(await restore(now)).guest),
   };
+  let hasAgentsWork = hasOthers;
   const setUp: SetUp = async (guest) => {
     const start = hasOthers ? await restore(baseline).catch(excuseGuest) : undefined;
     const reading = readStartState(start?.guest ?? guest, stack, { folders, signal });
@@ -92,6 +93,7 @@ export async function startCleanCopy(
         throw error;
       });
     }
+    hasAgentsWork = true;
     await takeFolders(guest, agent, state, signal);
   };
   const copy = await SandboxStateMachine.start(engine, from, {
@@ -101,6 +103,9 @@ export async function startCleanCopy(
     permit,
     setUp,
     signal,
+  }).catch((error: unknown) => {
+    if (!hasAgentsWork) excuseGuest(error);
+    throw error;
   });
   undo.move();
   return copy;

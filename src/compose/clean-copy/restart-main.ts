@@ -1,7 +1,7 @@
 /** In a copy of a stack, puts the main service back to its start. The other services keep running. */
 import { constants } from "node:os";
 import { abortable } from "../../common/abort.js";
-import { AgentEnvError, hasCode, ignoreNotFound } from "../../common/errors.js";
+import { AgentEnvError, excuseGuest, hasCode, ignoreNotFound } from "../../common/errors.js";
 import { exec } from "../../guest/commands/exec.js";
 import { listProcesses, signalProcess } from "../../guest/commands/process.js";
 import type { Guest } from "../../guest/guest.js";
@@ -34,6 +34,12 @@ async function stopService(outside: Guest, name: string, signal: AbortSignal): P
   await exec(outside, command, { check: true, timeoutMs: STOP_TIMEOUT_MS, signal });
 }
 
+/** A copy from the start can fail for what the agent left at its destination, but not for its size. */
+function excuseSize(error: unknown): never {
+  if (hasCode(error, "too_large")) excuseGuest(error);
+  throw error;
+}
+
 export interface RestartRequest extends StartState {
   stack: ServiceStack;
   context: GuestContext;
@@ -54,7 +60,9 @@ export async function restartMain(guest: Guest, request: RestartRequest): Promis
   await abortable(outside.mountDrive(slot, { mountAt: root, writable: true }), signal);
   for (const { source, isOwn } of mounts) {
     if (source === null || !isOwn) continue;
-    await replaceTree({ from: start, to: outside, path: source, spared: [], signal });
+    await replaceTree({ from: start, to: outside, path: source, spared: [], signal }).catch(
+      excuseSize,
+    );
   }
 
   // An entry point that ran again could draw a new secret, or reset another service.
@@ -80,6 +88,6 @@ export async function restartMain(guest: Guest, request: RestartRequest): Promis
   // Each tmpfs is new, and no entry point has filled it again.
   for (const { target: path } of mounts.filter(({ isTmpfs, isOwn }) => isTmpfs && isOwn)) {
     const spared = mountsBelow(path, mounts);
-    await copySparing({ from: request.start, to: guest, path, spared, signal });
+    await copySparing({ from: request.start, to: guest, path, spared, signal }).catch(excuseSize);
   }
 }

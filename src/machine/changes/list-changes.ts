@@ -38,6 +38,7 @@ export async function listChanges(
 ): Promise<Change[]> {
   return compareDisks(engine, checkpoint, request).catch(async (cause: unknown) => {
     if (!request.since || !isLinkOnTheWay(cause)) throw cause;
+    if ((await engine.snapshots.info(request.since, request.signal)).isTemplate) throw cause;
     // This fails if the template has the link too. Otherwise the guest made it.
     await compareDisks(engine, checkpoint, { ...request, since: undefined });
     throw new AgentEnvError(cause.code, cause.message, { cause, fault: "guest" });

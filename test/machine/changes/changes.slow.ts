@@ -120,6 +120,9 @@ test("a link on the way to under is the fault of whoever made it", async () => {
     const error = await failureOf(sandbox.changes({ since, under }));
     expect(error).toMatchObject({ code: "invalid_argument", fault });
   }
+  const linked = await unwrap(Template.from(since).build());
+  const error = await failureOf(sandbox.changes({ since: linked.snapshot, under: "/app/tests/a" }));
+  expect(error).toMatchObject({ code: "invalid_argument", fault: "caller" });
 });
 
 test("an abort ends the call, and leaves the sandbox running", async () => {
