@@ -45,10 +45,13 @@ export type BuilderStep =
       chown?: string | undefined;
       chmod?: string | undefined;
       member?: string | undefined;
+      cwd?: string | undefined;
+      expand?: boolean | undefined;
+      keepFolders?: boolean | undefined;
     }
   | { kind: "env"; env: Record<string, string>; expand?: boolean | undefined }
   | { kind: "label" | "cacheKey"; text: string }
-  | { kind: "workdir"; path: string }
+  | { kind: "workdir"; path: string; expand?: boolean | undefined }
   | { kind: "user"; user: string };
 
 export interface BuilderPlan extends PlannedImage {
@@ -93,10 +96,22 @@ function detailOf(action: BuilderStep): string {
   return "path" in action ? action.path : "";
 }
 
-function expandAll(values: Record<string, string>, env: Record<string, string>): typeof values {
+/** The step with the variables in its text replaced, if it asks for that. */
+function expanded(action: BuilderStep, env: Record<string, string>, label: string): BuilderStep {
+  if (!("expand" in action) || !action.expand) return action;
   const known = new Map([["PATH", DEFAULT_PATH], ...Object.entries(env)]);
-  const expanded = (value: string): string => expand(value, known, { escape: "", quotes: false });
-  return Object.fromEntries(Object.entries(values).map(([name, value]) => [name, expanded(value)]));
+  const replace = (text: string): string => expand(text, known, { escape: "", quotes: false });
+  try {
+    if (action.kind === "workdir") return { ...action, path: replace(action.path) };
+    if (action.kind === "copy") {
+      const chown = action.chown && replace(action.chown);
+      return { ...action, to: replace(action.to), chown };
+    }
+    const values = Object.entries(action.env).map(([name, text]) => [name, replace(text)] as const);
+    return { ...action, env: Object.fromEntries(values) };
+  } catch (thrown) {
+    throw stepError(label, thrown);
+  }
 }
 
 export async function planBuilderSteps(
@@ -135,20 +150,15 @@ export async function planBuilderSteps(
     recipe = await recipeForStep(build, recipe, { ...step, cacheKey: extraKey }, { ...o, resolve });
   };
 
-  for (const [index, action] of actions.entries()) {
+  for (const [index, written] of actions.entries()) {
     const label =
-      givenLabel ?? `Step ${index + 1} (${summaryOf(`${action.kind} ${detailOf(action)}`)})`;
+      givenLabel ?? `Step ${index + 1} (${summaryOf(`${written.kind} ${detailOf(written)}`)})`;
+    const action = expanded(written, config.env, label);
     if ("text" in action) {
       if (action.kind === "label") givenLabel = action.text;
       else extraKey = cacheKey(extraKey, action.text);
-    } else if (action.kind === "env") {
-      try {
-        const values = action.expand ? expandAll(action.env, config.env) : action.env;
-        config.env = { ...config.env, ...values };
-      } catch (thrown) {
-        throw stepError(label, thrown);
-      }
-    } else if (action.kind === "user") config.user = action.user;
+    } else if (action.kind === "env") config.env = { ...config.env, ...action.env };
+    else if (action.kind === "user") config.user = action.user;
     else if (action.kind === "workdir") {
       config.workdir = posix.resolve(config.workdir, action.path);
       await add({ label, kind: "folder", path: config.workdir, user: config.user });
@@ -172,13 +182,14 @@ export async function planBuilderSteps(
       if (action.replace) services.length = 0;
       services.push({ label, ...launch(action), ready, timeoutMs });
     } else {
-      const { from, to, chown, chmod, member } = action;
-      const place = destinationOf(config.workdir, to);
+      const { from, to, chown, chmod, member, cwd = "" } = action;
+      const place = destinationOf(posix.resolve(config.workdir, cwd), to);
       const what = {
         from: { context: true as const },
         sources: [{ wholeAs: basename(member ?? from) }],
         exclude: [],
         parents: false,
+        ...(action.keepFolders && { keepFolders: true as const }),
       };
       await add({ label, kind: "copy", ...what, ...place, chown, chmod }, from, member);
     }

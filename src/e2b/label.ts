@@ -8,7 +8,10 @@ import { tryParseJson } from "../common/validate.js";
 export const LABEL_KEY = "agentenv.e2b";
 const DEFAULTS_KEY = "agentenv.e2b.defaults";
 
-/** Whom commands run as, and where, in a template that a client built. With no folder, at home. */
+/**
+ * Whom commands run as in a template that a client built, and its last WORKDIR as the client wrote
+ * it. The template has the resolved path. Without a WORKDIR, commands run at home.
+ */
 export const defaultsSchema = z.object({ user: z.string(), workdir: z.string().optional() });
 export type CommandDefaults = z.infer<typeof defaultsSchema>;
 

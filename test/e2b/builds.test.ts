@@ -16,7 +16,15 @@ const image = new Layout(scratch.folder({})).image("one", [busyboxLayer()], {
   User: "app",
   WorkingDir: "/home/app",
 });
-const server = useServer({ images: { busybox: image }, buildDiskMiB: SMALL.diskMiB });
+const profiles = tar([
+  { name: "etc/profile", data: "PATH=/usr/bin:/bin\nfor i in /etc/profile.d/*.sh; do . $i; done" },
+  { name: "etc/skel/.profile", data: "FROM_SKELETON=yes" },
+]);
+const withProfile = new Layout(scratch.folder({})).image("one", [busyboxLayer(), profiles], {
+  Env: ["PATH=/bin"],
+});
+const images = { busybox: image, "with-profile": withProfile };
+const server = useServer({ images, buildDiskMiB: SMALL.diskMiB });
 afterAll(scratch.remove);
 
 async function build(template: TemplateClass, name: string, options: object = {}) {
@@ -101,6 +109,40 @@ test("every kind of step means what it does on E2B", async () => {
   await build(derived, "derived");
   expect(await run(await start("derived"), "id -un; wget -qO- 127.0.0.1:8080/two.conf")).toBe(
     "builder\n2",
+  );
+});
+
+test("a copy expands variables, and leaves the folders that exist as they are", async () => {
+  const context = scratch.folder({ "root/tmp/new/t": "", "root/etc/c": "", tool: "" });
+  const template = Template({ fileContextPath: context })
+    .fromImage("busybox")
+    .runCmd("mkdir -p /tmp; chmod 1777 /tmp", { user: "root" })
+    .copy("root", "/", { mode: 0o700 })
+    .setEnvs({ APP: "/srv/app", SUB: "sub", OWNER: "root" })
+    .copy("tool", "$APP/", { user: "$OWNER" })
+    .copy("tool", "${SUB}/")
+    .setWorkdir("$APP")
+    .runCmd("echo $E2B_SANDBOX > /tmp/seen");
+  await build(template, "copies");
+  const listing = "stat -c '%n %U %a' /tmp /etc /tmp/new; stat -c '%n %U' $PWD/* ~/sub/*";
+  expect((await run(await start("copies"), `${listing}; cat /tmp/seen`)).split("\n")).toEqual([
+    "/tmp root 1777",
+    "/etc root 755",
+    "/tmp/new user 700",
+    "/srv/app/tool root",
+    "/home/user/sub/tool user",
+    "true",
+  ]);
+});
+
+test("a template's PATH holds in a login shell whose profile sets another", async () => {
+  const template = Template()
+    .fromImage("with-profile")
+    .setEnvs({ PATH: "/opt/bin:$PATH" })
+    .runCmd("echo $PATH > in-step");
+  await build(template, "paths");
+  expect(await run(await start("paths"), "cat in-step; echo $PATH $FROM_SKELETON")).toBe(
+    "/opt/bin:/bin\n/opt/bin:/bin yes",
   );
 });
 

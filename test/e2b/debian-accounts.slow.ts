@@ -15,10 +15,13 @@ test.each([
     .fromImage("debian")
     .runCmd("sudo touch /by-sudo")
     .setUser("builder")
-    .setUser("user");
+    .setUser("user")
+    .setEnvs({ PATH: "/opt/bin:/usr/bin" });
   await Template.build(steps, name, { cpuCount: 1, memoryMB: 512 });
   const sandbox = await Sandbox.create(name);
   onTestFinished(() => sandbox.kill().then(() => undefined));
   const { stdout } = await sandbox.commands.run("stat -c %U /by-sudo; sudo su builder -c whoami");
   expect(stdout).toBe("root\nbuilder\n");
+  const login = await sandbox.commands.run("printenv PATH SHELL; ls ~/.profile");
+  expect(login.stdout).toBe("/opt/bin:/usr/bin\n/bin/bash\n/home/user/.profile\n");
 });

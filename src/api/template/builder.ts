@@ -48,9 +48,9 @@ export interface StartStepOptions extends RunStepOptions {
   replace?: boolean;
 }
 
-/** Options for {@link TemplateBuilder.env}. */
+/** Options for {@link TemplateBuilder.env} and {@link TemplateBuilder.workdir}. */
 export interface EnvStepOptions {
-  /** Replaces `$NAME` and `${NAME:-default}` in values, using the variables set before this step. */
+  /** Replaces `$NAME` and `${NAME:-default}`, using the variables set before this step. */
   expand?: boolean;
 }
 
@@ -67,6 +67,12 @@ export interface CopyStepOptions {
    * it. `"."` is the whole archive. Nothing is unpacked on the host, so it may be untrusted.
    */
   member?: string;
+  /** Where a relative guest path starts. Defaults to the builder's working directory. */
+  cwd?: string;
+  /** Replaces `$NAME` and `${NAME:-default}` in the guest path and in `chown`. */
+  expand?: boolean;
+  /** Folders that exist already keep their owner and mode. By default only the destination does. */
+  keepFolders?: boolean;
 }
 
 /** @internal An image reference, or a template or snapshot with the runtime that knows it. */
@@ -87,7 +93,9 @@ export const startStepSchema = runStepSchema.extend({
 });
 /** @internal */
 export const envStepSchema = z.strictObject({ expand: z.boolean().optional() });
-const copySchema = z.strictObject({
+const copySchema = envStepSchema.extend({
+  cwd: pathSchema.optional(),
+  keepFolders: z.boolean().optional(),
   member: pathSchema.optional(),
   chown: nameSchema.optional(),
   chmod: z

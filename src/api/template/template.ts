@@ -227,10 +227,11 @@ export class TemplateBuilder {
   }
 
   /** Sets the working directory for later steps and for sandboxes, and creates it if needed. */
-  workdir(path: string): TemplateBuilder {
+  workdir(path: string, options?: EnvStepOptions): TemplateBuilder {
     return this.#with(() => ({
       kind: "workdir",
       path: parseArgument(pathSchema, path, "the path of workdir"),
+      ...parseOptions(envStepSchema, options, "workdir"),
     }));
   }
 

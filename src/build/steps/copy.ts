@@ -138,7 +138,7 @@ async function writeItems(
     }
   }
 
-  await applyTree(guest, folder, entries(), { merge: "overwrite", signal });
+  await applyTree(guest, folder, entries(), { merge: step.keepFolders ?? "overwrite", signal });
 }
 
 /** Members replace whatever is in their place. --chmod does not apply, nor does the member "./". */

@@ -43,6 +43,8 @@ export interface CopyStep {
   exclude: string[];
   /** Whether each source keeps the folders above it. */
   parents: boolean;
+  /** Whether folders that exist below `target` keep their owner and mode. */
+  keepFolders?: true;
 }
 
 export type CopySource =

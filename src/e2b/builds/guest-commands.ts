@@ -29,7 +29,8 @@ if ! id -u -- "$1" >/dev/null 2>&1; then
     echo "$1:*:$id:$id::/home/$1:$shell" >>/etc/passwd
     grep -q "^$1:" /etc/group || echo "$1:x:$id:" >>/etc/group
     mkdir -p "/home/$1"
-    chown $id:$id "/home/$1"
+    [ ! -d /etc/skel ] || [ -n "$(ls -A "/home/$1")" ] || cp -a /etc/skel/. "/home/$1"
+    chown -hR $id:$id "/home/$1"
   fi
 fi`;
 
@@ -37,8 +38,28 @@ export function addUser(name: string): string[] {
   return script(ADD_USER, name);
 }
 
-export const ADD_DEFAULT_USER = script(
-  `${ADD_USER}
+/**
+ * Most images' /etc/profile sets PATH, which would lose the template's own. So its first line notes
+ * that, and the first script in profile.d puts it back. As on E2B, `.bashrc` is always read.
+ */
+const SET_UP_PROFILE = `
+if [ -f /etc/profile ] && ! grep -q given_path /etc/profile; then
+  profile=$(cat /etc/profile)
+  printf '%s\\n' 'given_path=$PATH' "$profile" >/etc/profile
+  mkdir -p /etc/profile.d
+  cat >/etc/profile.d/00-e2b.sh <<'END'
+PATH=\${given_path:-$PATH}
+unset given_path
+if [ -n "\${BASH_VERSION-}" ]; then
+  export SHELL=/bin/bash
+  [ -f ~/.profile ] || [ -f ~/.bash_profile ] || [ ! -f ~/.bashrc ] || . ~/.bashrc
+fi
+END
+fi`;
+
+/** Adds the default user, who may use sudo, and sets up login shells. */
+export const PREPARE_SYSTEM = script(
+  `${ADD_USER}${SET_UP_PROFILE}
 mkdir -p /etc/sudoers.d
 echo "$1 ALL=(ALL:ALL) NOPASSWD: ALL" >/etc/sudoers.d/e2b
 chmod 440 /etc/sudoers.d/e2b`,

@@ -12,6 +12,7 @@ import type { Uploads } from "./uploads.js";
 const STEP_TIMEOUT_MS = 3600_000;
 const READY_TIMEOUT_MS = 600_000;
 const MAX_SUMMARY_LENGTH = 120;
+const ENV = { E2B_SANDBOX: "true" };
 const AS_ROOT = { user: "root", cwd: "/", timeoutMs: STEP_TIMEOUT_MS };
 
 /** One line of a build, as the client counts them. */
@@ -45,10 +46,12 @@ function sourceOf(pattern: string): string {
   return posix.join(".", ...(wildcard < 0 ? parts : parts.slice(0, wildcard)));
 }
 
+/** E2B expands variables in a shell of root's. */
+function withHome(text = ""): string {
+  return text.replace(/\$HOME\b|\$\{HOME\}/g, () => "${HOME:-/root}");
+}
+
 function variablesOf(args: string[]): Record<string, string> {
-  // E2B expands values in a shell of root's.
-  const withHome = (value = ""): string =>
-    value.replace(/\$HOME\b|\$\{HOME\}/g, () => "${HOME:-/root}");
   return Object.fromEntries(
     args.flatMap((name, index) => (index % 2 === 0 ? [[name, withHome(args[index + 1])]] : [])),
   );
@@ -65,15 +68,18 @@ async function addCopy(
     member: sourceOf(source),
     chown: owner || defaults.user,
     chmod: mode || undefined,
+    expand: true,
+    keepFolders: true,
   };
-  if (target.startsWith("/") || defaults.workdir) return builder.copy(archive, target, options);
+  const to = withHome(target);
+  if (target.startsWith("/") || defaults.workdir) return builder.copy(archive, to, options);
   // A ".." would start from the link, and not from the home.
   if (target.split("/").includes("..")) {
     throw new HttpError(400, `The destination ${JSON.stringify(target)} needs a WORKDIR before it`);
   }
   return builder
     .run(commands.LINK_HOME)
-    .copy(archive, `${commands.HOME_LINK}/${target}`, options)
+    .copy(archive, to, { ...options, cwd: commands.HOME_LINK })
     .run(commands.UNLINK_HOME, AS_ROOT);
 }
 
@@ -91,7 +97,11 @@ async function addStep(
         phase.unknownUserMessage = `failed to run command '${text}': command failed: unauthenticated: invalid username: '${user}'`;
       }
       const command = commands.inLoginShell(text, { atHome: !defaults.workdir });
-      return builder.run(command, { user: user || undefined, timeoutMs: STEP_TIMEOUT_MS });
+      return builder.run(command, {
+        user: user || undefined,
+        env: ENV,
+        timeoutMs: STEP_TIMEOUT_MS,
+      });
     }
     case "COPY":
       return addCopy(plan, step, uploads);
@@ -99,8 +109,8 @@ async function addStep(
     case "ARG":
       return builder.env(variablesOf(step.args), { expand: true });
     case "WORKDIR":
-      defaults.workdir = posix.resolve(defaults.workdir ?? "/", step.args[0]);
-      return builder.workdir(defaults.workdir);
+      [defaults.workdir] = step.args;
+      return builder.workdir(withHome(defaults.workdir), { expand: true });
     case "USER": {
       [defaults.user] = step.args;
       const [name = ""] = defaults.user.split(":");
@@ -115,7 +125,7 @@ async function addStep(
 /** As on E2B, an image's own USER and WORKDIR do not count. */
 function prepareBase(base: TemplateBuilder, offline: boolean): TemplateBuilder {
   const withTools = offline ? base : base.run(commands.INSTALL_TOOLS, AS_ROOT);
-  return withTools.run(commands.ADD_DEFAULT_USER, AS_ROOT).user("root").workdir("/").user("user");
+  return withTools.run(commands.PREPARE_SYSTEM, AS_ROOT).user("root").workdir("/").user("user");
 }
 
 export async function planBuild(
@@ -163,6 +173,7 @@ export async function planBuild(
     const where = { atHome: !plan.defaults.workdir };
     plan.builder = plan.builder.start(commands.inLoginShell(startCmd || "true", where), {
       ready: readyCmd ? commands.inLoginShell(commands.withoutSs(readyCmd), where) : undefined,
+      env: ENV,
       timeoutMs: READY_TIMEOUT_MS,
       replace: true,
     });
