@@ -53,7 +53,11 @@ export async function cachedTemplate(
   if (name !== undefined && !outdated) resources.use(await snapshots.reserve(name, signal));
   const found = await catalog.find({ templateKey });
   const cached = found && isUsable(found) ? found : null;
-  if (cached && cached.name === (name ?? null)) return cached;
+  if (cached && cached.name === (name ?? null)) {
+    if (name === undefined || !outdated) return cached;
+    // An earlier build wrote this record, and was interrupted before it could move the name.
+    return await replaceHolder(engine, { ...cached, name }, outdated.manifest.id, signal);
+  }
 
   // Under another name it is a record of its own, on the same layers.
   const checkpoint = resources.use(
