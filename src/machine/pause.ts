@@ -43,8 +43,10 @@ export function openPaused(
   id: string,
   signal?: AbortSignal,
 ): Promise<Checkpoint> {
-  return records.whilePaused(id, signal, async ({ manifest }) => {
+  return records.whilePaused(id, signal, async ({ manifest }, pause) => {
     await using paused = await Checkpoint.open(layers, manifest, signal);
+    // If the store still names its layers once they are held, no collector can have missed both.
+    await pause.confirm();
     const createdAt = new Date().toISOString();
     return paused.withMetadata({ ...paused.metadata, id: newId("snp"), createdAt });
   });

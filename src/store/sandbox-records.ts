@@ -95,17 +95,30 @@ export class SandboxRecords {
     return record;
   }
 
-  /** Runs `work` on the latest pause of a sandbox, which nobody here can claim meanwhile. */
+  /**
+   * Runs `work` on the latest pause of a sandbox, which nobody here can claim meanwhile. Other hosts
+   * can, if it is on offer. `confirm` then throws.
+   */
   async whilePaused<T>(
     id: string,
     signal: AbortSignal | undefined,
-    work: (record: PausedRecord) => T | Promise<T>,
+    work: (
+      record: PausedRecord,
+      o: { isOnOffer: boolean; confirm(): Promise<void> },
+    ) => T | Promise<T>,
   ): Promise<T> {
     await using _ = await this.#lockUnclaimed(id, signal);
     const local = await this.#read(id);
-    const record = (await this.#remote?.sandboxes.offerOf(id, local, signal))?.record ?? local;
+    const readOffer = async (): Promise<PausedRecord | undefined> =>
+      (await this.#remote?.sandboxes.offerOf(id, local, signal))?.record;
+    const offered = await readOffer();
+    const record = offered ?? local;
     if (!record) throw noSuchSandbox(id);
-    return await work(record);
+    const confirm = async (): Promise<void> => {
+      if (!offered || (await readOffer())?.manifest.id === offered.manifest.id) return;
+      throw new AgentEnvError("invalid_state", `Another host has just resumed sandbox ${id}`);
+    };
+    return await work(record, { isOnOffer: offered !== undefined, confirm });
   }
 
   /** The caller has the claim, and holds the manifest's layers. */
@@ -122,11 +135,9 @@ export class SandboxRecords {
     const remote = this.#remote;
     if (!remote) throw noStore(`push ${id}`);
     return (o) =>
-      this.whilePaused(
-        id,
-        o.signal,
-        async (record) => void (await remote.sandboxes.offer(record, o)),
-      );
+      this.whilePaused(id, o.signal, async (record, { isOnOffer }) => {
+        if (!isOnOffer) await remote.sandboxes.offer(record, o);
+      });
   }
 
   /** Forgets a sandbox that is ours. True if it had been paused. */

@@ -1,6 +1,7 @@
 import { expect, test, vi } from "vitest";
 import { AgentEnvError } from "../../src/common/errors.js";
 import { deferred } from "../../src/common/async.js";
+import { openPaused } from "../../src/machine/pause.js";
 import { openBareHome, type BareHome } from "./support/bare-home.js";
 import { keysIn } from "./support/hosts.js";
 import { SANDBOX } from "./support/scenarios.js";
@@ -103,6 +104,32 @@ onBothStores((newStore) => {
     expect([await states(one), await outcome(one)]).toEqual([[], "not_found"]);
     await one.settle();
     expect(await one.home.list("layers")).toEqual([]);
+  });
+
+  test("a push that is repeated during a kill does not bring the sandbox back", async () => {
+    await using hosts = await twoHosts();
+    const { one, two } = hosts;
+    const { log } = one.layers.remote!.sandboxes;
+    const latest = log.latest.bind(log);
+    vi.spyOn(log, "latest").mockImplementationOnce(async (...args) => {
+      const entry = await latest(...args);
+      await two.records.removePaused(SANDBOX);
+      return entry;
+    });
+    await push(one);
+    expect(await outcome(two)).toBe("not_found");
+  });
+
+  test("a snapshot of it fails if it is killed before its layers are held", async () => {
+    await using hosts = await twoHosts();
+    const { one, two } = hosts;
+    const { leases } = two.layers.remote!;
+    const acquire = leases.acquireIfAllowed.bind(leases);
+    vi.spyOn(leases, "acquireIfAllowed").mockImplementationOnce(async (...args) => {
+      await one.records.removePaused(SANDBOX);
+      return acquire(...args);
+    });
+    await expect(openPaused(two, SANDBOX)).rejects.toMatchObject({ code: "not_found" });
   });
 
   test("a runtime with no store, or another, neither resumes nor forgets it", async () => {
