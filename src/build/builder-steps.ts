@@ -10,7 +10,7 @@ import type { EntrypointOption, ServiceSpec, Startup } from "../store/format/sta
 import type { Build } from "./disk/build.js";
 import { cacheKey } from "../store/build-cache.js";
 import { growTo } from "./disk/recipe.js";
-import { cleanRootDisk } from "../machine/disk/clean-disks.js";
+import { cleanRootDisk, diskKey } from "../machine/disk/clean-disks.js";
 import { expand } from "./dockerfile/words.js";
 import type { PlannedImage } from "./image/convert.js";
 import { DEFAULT_PATH, EMPTY_CONFIG } from "../image/oci/image.js";
@@ -74,7 +74,8 @@ export async function planTemplate(
     await using checkpoint = await engine.snapshots.open(id, signal);
     return await cleanRootDisk(engine, checkpoint, signal);
   };
-  const own = { key: cacheKey("template", id), size: shape.diskMiB * MiB, below: null, open };
+  const key = cacheKey("template", await diskKey(engine, id));
+  const own = { key, size: shape.diskMiB * MiB, below: null, open };
   const {
     shell = EMPTY_CONFIG.shell,
     services = [],

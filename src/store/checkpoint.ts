@@ -68,14 +68,25 @@ export class Checkpoint extends RefCounted {
     const [ram, ...drives] = await awaitAll([memory, ...disks].map(open));
     const openClean = async (ref: StackRef, index: number): Promise<LayerStack> =>
       (isDeepStrictEqual(ref, disks[index]) && drives[index]) || open(ref);
-    const clean = cleanDisks && (await awaitAll(cleanDisks.map(openClean)));
-    const baseline =
-      manifest.baseline && resources.use(await Checkpoint.open(layers, manifest.baseline, signal));
+    const { id } = manifest;
+    const clean =
+      cleanDisks &&
+      (await awaitAll(cleanDisks.map(openClean)).catch(
+        layers.warnIfLost(`flushed disks of ${id}`),
+      ));
+    await using baseline =
+      manifest.baseline &&
+      (await Checkpoint.open(layers, manifest.baseline, signal).catch(
+        layers.warnIfLost(`state of ${id} at the start of its task`),
+      ));
     const state = await promisify(gunzip)(Buffer.from(deviceState, "base64"));
     const checkpoint = new Checkpoint(metadataOf(manifest), state, ram as LayerStack, drives);
     if (clean) checkpoint.setCleanDisks(clean);
     checkpoint.setBaseline(baseline);
-    checkpoint.#commit = () => Promise.resolve(manifest);
+    const opened = { ...manifest };
+    if (!clean) delete opened.cleanDisks;
+    if (!baseline) delete opened.baseline;
+    checkpoint.#commit = () => Promise.resolve(opened);
     return checkpoint;
   }
 

@@ -1,3 +1,4 @@
+import { isDeepStrictEqual } from "node:util";
 import { LRUCache } from "lru-cache";
 import pLimit, { type LimitFunction } from "p-limit";
 import { abortable, LinkedAbortController, throwIfAborted } from "../common/abort.js";
@@ -184,7 +185,12 @@ export class SnapshotStore {
   /** Gives a name to a snapshot that has none, which makes it permanent. */
   async save(id: string, name: string, signal?: AbortSignal, flush?: Flush): Promise<void> {
     await this.#change(id, signal, async (record) => {
-      if (record.name === name) return void (await this.#flushed(record, flush, signal));
+      if (record.name === name) {
+        const flushed = await this.#flushed(record, flush, signal);
+        if (record.pushed && flushed !== record)
+          await this.layers.remote?.push(flushed, { signal });
+        return;
+      }
       if (record.name !== null) {
         const message = `Cannot save ${id}: it is already named ${JSON.stringify(record.name)}`;
         throw new AgentEnvError("invalid_state", message);
@@ -296,21 +302,20 @@ export class SnapshotStore {
     if (await this.catalog.read(record.manifest.id)) await this.catalog.write(record);
   }
 
-  /** The record with clean disks, which it is given here if it is this home's and lacks them. */
+  /** The record with clean disks, which it is given here if it is this home's and lacks or has lost them. */
   async #flushed(
     record: SnapshotRecord,
     flush: Flush | undefined,
     signal?: AbortSignal,
   ): Promise<SnapshotRecord> {
     const { id, cleanDisks } = record.manifest;
-    if (!flush || cleanDisks || record.templateKey !== null) return record;
+    if (!flush || record.templateKey !== null) return record;
     if (!(await this.catalog.read(id))) return record;
     await using checkpoint = await this.open(id, signal);
-    await flush(checkpoint);
-    const flushed = {
-      ...record,
-      manifest: await abortable(checkpoint.commit(this.layers), signal),
-    };
+    if (!checkpoint.cleanDisks) await flush(checkpoint);
+    const manifest = await abortable(checkpoint.commit(this.layers), signal);
+    if (cleanDisks && isDeepStrictEqual(manifest.cleanDisks, cleanDisks)) return record;
+    const flushed = { ...record, manifest };
     await this.catalog.write(flushed);
     return flushed;
   }

@@ -1,5 +1,7 @@
-/** A snapshot's record gains layers when `save` or `push` flushes its disks. Collectors must see them. */
+/** A snapshot's record gains layers when `save` or `push` flushes its disks. */
+import { rm } from "node:fs/promises";
 import { expect, test } from "vitest";
+import { diskKey } from "../../src/machine/disk/clean-disks.js";
 import type { Checkpoint } from "../../src/store/checkpoint.js";
 import { openBareHome, type BareHome } from "./support/bare-home.js";
 import { usePaths } from "./support/stores.js";
@@ -56,4 +58,52 @@ test("a store's collector keeps an unused layer that a record gains while it run
   await collector.gc();
   expect(await collector.layersOf(id)).toHaveLength(2);
   await collector.check(id);
+});
+
+test("saving a pushed snapshot under its own name gives the store its clean disks", async () => {
+  const store = { url: newPath() };
+  await using at = await openBareHome(newPath(), store);
+  await using other = await openBareHome(newPath(), store);
+  await at.take("old", null, 1);
+  await at.push("old");
+  const id = await at.idOf("old");
+  const foreign = { ...other, driver: { identity: { name: "another" } } };
+  const keyOfRepair = await diskKey(foreign, id);
+
+  await using clean = await at.grow(null, { seed: 7, kib: 16 });
+  await at.snapshots.save(id, "old", undefined, flushTo(clean));
+  expect(await other.layersOf("old")).toHaveLength(2);
+  expect(await diskKey(foreign, id)).not.toBe(keyOfRepair);
+});
+
+test("a save on another host keeps the clean disks that the store gains meanwhile", async () => {
+  const store = { url: newPath() };
+  await using at = await openBareHome(newPath(), store);
+  await using other = await openBareHome(newPath(), store);
+  const id = await takeUnnamed(at);
+  await at.snapshots.push(id, {});
+  await using clean = await at.grow(null, { seed: 7, kib: 16 });
+  other.layers.remote!.catalog.checkName = () => at.snapshots.push(id, {}, flushTo(clean));
+  await other.snapshots.save(id, "named");
+  expect(await other.layersOf("named")).toHaveLength(2);
+});
+
+test("a snapshot that has lost its clean disks opens with a warning, and a save flushes it again", async () => {
+  const path = newPath();
+  {
+    await using at = await openBareHome(path);
+    await using clean = await at.grow(null, { seed: 7, kib: 16 });
+    await at.snapshots.save(await takeUnnamed(at), "saved", undefined, flushTo(clean));
+    await rm(at.home.path("layers", (await at.layersOf("saved"))[1]!.id));
+  }
+  {
+    await using at = await openBareHome(path);
+    await at.check("saved");
+    expect(at.warnings.map(String)).toEqual([expect.stringContaining("without the flushed disks")]);
+    await using clean = await at.grow(null, { seed: 8, kib: 16 });
+    await at.snapshots.save(await at.idOf("saved"), "saved", undefined, flushTo(clean));
+  }
+  await using at = await openBareHome(path);
+  await using checkpoint = await at.snapshots.open("saved");
+  expect([checkpoint.cleanDisks?.length, at.warnings]).toEqual([1, []]);
 });

@@ -1,5 +1,6 @@
 import { AgentEnvError } from "../../common/errors.js";
 import { MiB } from "../../common/units.js";
+import { diskKey } from "../../machine/disk/clean-disks.js";
 import { rebuildTemplate } from "../../machine/disk/rebuild-template.js";
 import type { SnapshotMetadata } from "../../store/checkpoint.js";
 import type { GuestContext } from "../../store/format/manifest.js";
@@ -14,7 +15,7 @@ export function isComposeStack({ startup, build }: GuestContext): boolean {
 }
 
 /** A template of all the disks of a Compose stack's snapshot, with its services started again. */
-export function stackTemplate(
+export async function stackTemplate(
   build: Build,
   { id, context: was, shape: { diskMiB } }: SnapshotMetadata,
   o: FinishOptions & { diskMiB?: number | undefined },
@@ -28,7 +29,7 @@ export function stackTemplate(
   const context = { ...was, startup };
   const network = startupNetwork(context, o);
   const shape = build.shapeFor({ size: (o.diskMiB ?? diskMiB) * MiB });
-  const inputs = ["stack", id, startup?.when, network];
+  const inputs = ["stack", await diskKey(engine, id), startup?.when, network];
   return cachedTemplate(engine, inputs, { shape, name: o.name, builtFrom, signal }, async () => {
     await using from = await engine.snapshots.open(id, signal);
     const request = { size: shape, context, network, onOutput: o.onOutput, signal };

@@ -5,6 +5,7 @@ import type { Checkpoint } from "../../store/checkpoint.js";
 import { servicesRunInTemplate } from "../../store/format/manifest.js";
 import { whyIncompatible } from "../../vmm/compatibility.js";
 import type { LayerStack } from "../../volume/layer-stack.js";
+import type { Engine } from "../engine.js";
 import { OperationQueue } from "../operation-queue.js";
 import type { DiskEngine } from "./clean-guest.js";
 import { flushInCopy } from "./flush.js";
@@ -95,6 +96,19 @@ export function cleanDisks(
     engine.host.warn(new AgentEnvError("corrupt", message));
     return cleaning.repaired;
   });
+}
+
+/**
+ * For the cache key of what is built from a snapshot's disks. Another host may flush them later,
+ * and a build from the repaired ones must not be found then.
+ */
+export async function diskKey(
+  { snapshots, driver }: Pick<Engine, "snapshots" | "driver">,
+  id: string,
+): Promise<string> {
+  const { metadata, isTemplate } = await snapshots.info(id);
+  if (isTemplate || !whyIncompatible(metadata.vmm, driver.identity)) return id;
+  return (await snapshots.record(id)).manifest.cleanDisks ? id : `${id} repaired`;
 }
 
 /** After `cleanDisks`: whether its result comes from a repair, be it one before this was stored. */

@@ -70,9 +70,13 @@ export async function openForBoot(
     if (whole) return whole;
   }
   await using resources = new Cleanup();
-  const stacks = await awaitAll(
+  const opening = awaitAll(
     (clean ?? disks).map(async (ref) => resources.use(await layers.openStack(ref, signal))),
   );
+  const stacks = await (clean
+    ? opening.catch(layers.warnIfLost(`flushed disks of ${manifest.id}`))
+    : opening);
+  if (!stacks) return openForBoot(engine, { ...manifest, cleanDisks: undefined }, signal);
   // Only a clean grade needs the baseline, so a damaged one does not stop the boot.
   await using baseline =
     manifest.baseline &&

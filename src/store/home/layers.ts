@@ -90,6 +90,15 @@ export class LayerStore {
     return { size: stack.size, layers, baseCount: stack.baseCount };
   }
 
+  /** For `.catch`, on a part of a checkpoint that a restore can do without. */
+  warnIfLost(what: string): (cause: unknown) => undefined {
+    return (cause) => {
+      if (!hasCode(cause, "corrupt")) throw cause;
+      const message = `Going on without the ${what}: ${cause.message}`;
+      this.#home.host.warn(new AgentEnvError("corrupt", message, { cause }));
+    };
+  }
+
   async #versionOf(id: string): Promise<string> {
     const status = await stat(this.#home.path("layers", id)).catch(ignoreErrno("ENOENT"));
     return status ? `${status.ino}:${status.size}:${status.mtimeMs}` : "absent";

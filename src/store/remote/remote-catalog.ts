@@ -78,7 +78,8 @@ export class RemoteCatalog {
       const message = `${manifest.id} is already named ${JSON.stringify(before.name)} in the store`;
       throw new AgentEnvError("invalid_state", message);
     }
-    const body = { manifest, name, labels, templateKey, owner: null, pushed: true };
+    const newest = before?.manifest.cleanDisks ? before.manifest : manifest;
+    const body = { manifest: newest, name, labels, templateKey, owner: null, pushed: true };
     if (before?.name !== name) await objects.put(key, recordBytes(body));
     if (name === null) return;
     for (const id of record.replaces ?? []) await this.#takeNameFrom(name, id);
