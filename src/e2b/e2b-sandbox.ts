@@ -1,16 +1,19 @@
 import pLimit from "p-limit";
 import { ignore, startTimer } from "../common/async.js";
-import { hasCode } from "../common/errors.js";
+import { hasCode, withSubject, type AgentEnvError } from "../common/errors.js";
 import { Sandbox, unwrap, type NetworkPolicy, type R, type Runtime } from "../index.js";
 import { EnvdState } from "./envd/state.js";
 import { notRunning, HttpError } from "./http.js";
 import { withLabel, type E2bLabel } from "./label.js";
 import { Log, type LogEntry } from "./log.js";
 import { MetricsHistory } from "./metrics-history.js";
+import type { E2bOptions } from "./options.js";
 import type { Tokens } from "./secrets.js";
 import type { VolumeMounts } from "./volumes/mounts.js";
 
 export const DEFAULT_TIMEOUT_MS = 300_000;
+/** After a pause or a kill at the timeout has failed, as on a full disk. */
+const TIMEOUT_RETRY_MS = 10_000;
 
 export interface E2bSandboxInfo {
   id: string;
@@ -26,6 +29,7 @@ interface Owner {
   mounts: (() => Promise<VolumeMounts>) | undefined;
   /** `cleanup` is what remains to be done after a crash. It never rejects. */
   onGone(cleanup?: Promise<void>): void;
+  warn(warning: AgentEnvError): void;
 }
 
 interface Resuming {
@@ -140,43 +144,30 @@ export class E2bSandbox {
 
   pause({ keepMemory = true } = {}): Promise<void> {
     return this.whileRunning(async (sandbox) => {
-      // What was left of it could otherwise run out between a resume and its new time-out.
-      await unwrap(sandbox.setTtl(null));
-      await this.#pause(sandbox, keepMemory).catch(async (error: unknown) => {
-        await this.#setTimeout(sandbox, this.endAt.getTime() - Date.now()).catch(ignore);
-        throw error;
-      });
+      await this.#pause(sandbox, keepMemory);
       if (!keepMemory && this.label.autoResume) await this.#relabel(sandbox, { needsReboot: true });
     });
   }
 
   kill(): Promise<void> {
-    return this.#runExclusive(async (running) => {
-      const { runtime } = this.#owner;
-      const kill = (): Promise<void> =>
-        this.#forgetIfMissing(running?.kill() ?? Sandbox.kill(this.id, { runtime }));
-      await ((await this.#owner.mounts?.())?.kill(this, kill) ?? kill());
-      this.#forget();
+    return this.#runExclusive((running) => this.#kill(running));
+  }
+
+  /**
+   * Does now what its time-out would do, or pauses it for the next handler to resume. After a
+   * failure it is left running, since killing it would also delete its last pause.
+   */
+  close(onClose: E2bOptions["onClose"]): Promise<void> {
+    return this.#mutex(async () => {
+      const [sandbox, suspendedEndAt] = [this.envd?.sandbox, this.endAt.getTime()];
+      if (!sandbox) return this.#envd?.stopped;
+      if (onClose !== "pause" || this.#endsWithin(0)) return this.#expire(sandbox);
+      await this.#pause(sandbox, true);
+      // Only now, or a failed pause would leave this mark on the pause before it.
+      await this.#relabel(sandbox, { suspendedEndAt });
+    }).catch((error: unknown) => {
+      if (!this.#gone) throw this.#warn(`Cannot save sandbox ${this.id}`, error);
     });
-  }
-
-  /** Does now what its time-out would do. */
-  async expire(): Promise<void> {
-    if (this.label.onTimeout === "pause") await this.pause(this.label).catch(ignore);
-    await this.#mutex(() => this.#end(this.#envd?.sandbox));
-  }
-
-  /** Pauses it for the next handler to resume. It throws if that fails, since the sandbox is lost. */
-  async suspend(): Promise<void> {
-    if (!this.envd || this.#endsWithin(0)) return this.expire();
-    try {
-      await this.whileRunning((sandbox) =>
-        this.#relabel(sandbox, { suspendedEndAt: this.endAt.getTime() }),
-      );
-      await this.pause();
-    } finally {
-      await this.#mutex(() => this.#end(this.#envd?.sandbox));
-    }
   }
 
   /** If an earlier handler suspended it, this goes on as if its time had kept running. */
@@ -212,26 +203,51 @@ export class E2bSandbox {
     });
   }
 
-  /** As with a TTL, a sandbox that cannot be paused is killed. */
+  /** As with a TTL, a failure is a warning, and the sandbox runs on until the next try. */
   async #timeOut(): Promise<void> {
-    const { onTimeout, keepMemory } = this.label;
     const sandbox = this.envd?.sandbox;
     if (!sandbox) return;
-    if (onTimeout === "kill") return this.#end(sandbox);
-    // This waits for the pause that its TTL may have begun, or else keeps the TTL from beginning one.
-    await sandbox.setTtl(null);
-    if (sandbox.state === "paused") return;
-    await this.#pause(sandbox, keepMemory).catch(() => this.#end(sandbox));
+    await this.#expire(sandbox).catch((error: unknown) => {
+      if (!this.#gone) this.#warn(`Cannot stop sandbox ${this.id} at its timeout`, error);
+    });
+  }
+
+  #expire(sandbox: Sandbox): Promise<void> {
+    const { onTimeout, keepMemory } = this.label;
+    if (onTimeout === "pause") return this.#pause(sandbox, keepMemory);
+    return this.#kill(sandbox).catch((error: unknown) => this.#keepRunning(sandbox, error));
   }
 
   async #pause(sandbox: Sandbox, keepMemory: boolean | undefined): Promise<void> {
+    // This waits for a pause that its TTL has begun. It also drops what is left of the TTL, which
+    // could run out between a resume and its new time-out.
+    await sandbox.setTtl(null);
+    if (sandbox.state === "paused") return;
     const pause = (): Promise<Sandbox> => unwrap(sandbox.pause({ keepMemory }).map(() => sandbox));
-    await ((await this.#owner.mounts?.())?.pause(this, pause) ?? pause());
+    try {
+      await ((await this.#owner.mounts?.())?.pause(this, pause) ?? pause());
+    } catch (error) {
+      await this.#keepRunning(sandbox, error);
+    }
   }
 
-  /** Kills it unless it is paused, and never fails. */
-  async #end(sandbox: Sandbox | undefined): Promise<void> {
-    if (!sandbox || sandbox.state === "paused") return;
+  /** Sets the timeout again of a sandbox that `error` has kept from stopping, and throws `error`. */
+  async #keepRunning(sandbox: Sandbox, error: unknown): Promise<never> {
+    const leftMs = this.endAt.getTime() - Date.now();
+    await this.#setTimeout(sandbox, leftMs > 0 ? leftMs : TIMEOUT_RETRY_MS).catch(ignore);
+    throw error;
+  }
+
+  async #kill(running: Sandbox | null): Promise<void> {
+    const { runtime } = this.#owner;
+    const kill = (): Promise<void> =>
+      this.#forgetIfMissing(running?.kill() ?? Sandbox.kill(this.id, { runtime }));
+    await ((await this.#owner.mounts?.())?.kill(this, kill) ?? kill());
+    this.#forget();
+  }
+
+  /** For a sandbox that must not run on, even if its volumes cannot be saved. It never fails. */
+  async #end(sandbox: Sandbox): Promise<void> {
     if (!this.#owner.mounts) return sandbox[Symbol.asyncDispose]();
     await (await this.#owner.mounts()).expire(this, sandbox);
     if (sandbox.state === "killed") this.#forget();
@@ -281,6 +297,12 @@ export class E2bSandbox {
       if (hasCode(error, "not_found")) this.#forget();
       throw error;
     }
+  }
+
+  #warn(subject: string, error: unknown): AgentEnvError {
+    const warning = withSubject(subject, error);
+    this.#owner.warn(warning);
+    return warning;
   }
 
   #forget(cleanup?: Promise<void>): void {

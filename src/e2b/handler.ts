@@ -3,8 +3,10 @@ import { STATUS_CODES, type IncomingMessage, type ServerResponse } from "node:ht
 import type { Duplex } from "node:stream";
 import { pipeline } from "node:stream/promises";
 import { onAbort } from "../common/abort.js";
-import { ignore, once } from "../common/async.js";
+import { awaitAll, ignore, once } from "../common/async.js";
+import { dispose } from "../common/cleanup.js";
 import { AgentEnvError, toAgentEnvError } from "../common/errors.js";
+import { safeEmit } from "../common/safe-emit.js";
 import { parseOptions } from "../common/validate.js";
 import { handleEnvd } from "./envd/routes.js";
 import { SandboxRegistry } from "./sandbox-registry.js";
@@ -33,7 +35,8 @@ import type { VolumeMounts } from "./volumes/mounts.js";
 
 /**
  * A request listener for `node:http` or `node:https`. Disposing of it ends its requests and
- * builds, and does to each running sandbox what `onClose` says.
+ * builds, and does to each running sandbox what `onClose` says. If a sandbox cannot be saved, the
+ * disposal rejects and leaves that sandbox running.
  */
 export interface E2bHandler extends AsyncDisposable {
   (request: IncomingMessage, response: ServerResponse): void;
@@ -62,7 +65,9 @@ export function createE2bHandler(options: E2bOptions): E2bHandler {
   let opened: TemplateServices | undefined;
   const services = once(async () => (opened = await openTemplateServices(o, metrics.countBuild)));
   const mounts = async (): Promise<VolumeMounts> => (await services()).volumes.mounts;
-  const sandboxes = new SandboxRegistry(o, closing.signal, mounts);
+  const warn = (warning: AgentEnvError): void =>
+    void services().then(({ runtime }) => safeEmit(runtime, "warning", [warning]), ignore);
+  const sandboxes = new SandboxRegistry(o, closing.signal, mounts, warn);
 
   function signalFor(connection: ServerResponse | Duplex): AbortSignal {
     if (closing.signal.aborted) throw new HttpError(503, "The server is closing");
@@ -199,7 +204,7 @@ export function createE2bHandler(options: E2bOptions): E2bHandler {
     },
     [Symbol.asyncDispose]: once(async () => {
       closing.abort();
-      await Promise.all([opened?.builds[Symbol.asyncDispose](), sandboxes[Symbol.asyncDispose]()]);
+      await awaitAll([opened?.builds, sandboxes].map(dispose));
     }),
   });
 }

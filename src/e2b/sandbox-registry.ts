@@ -3,6 +3,7 @@ import { awaitAll, once } from "../common/async.js";
 import {
   Sandbox,
   unwrap,
+  type AgentEnvError,
   type Drive,
   type NetworkPolicy,
   type Runtime,
@@ -47,6 +48,7 @@ export class SandboxRegistry implements AsyncDisposable {
     options: E2bOptions,
     private readonly closing: AbortSignal,
     private readonly mounts: () => Promise<VolumeMounts>,
+    private readonly warn: (warning: AgentEnvError) => void,
   ) {
     this.#options = options;
     this.#runtime = options.runtime;
@@ -137,10 +139,7 @@ export class SandboxRegistry implements AsyncDisposable {
   /** The caller has aborted whatever is starting. */
   async [Symbol.asyncDispose](): Promise<void> {
     await Promise.allSettled(this.#pending);
-    const all = [...this.#sandboxes.values()];
-    await awaitAll(
-      all.map((each) => (this.#options.onClose === "pause" ? each.suspend() : each.expire())),
-    );
+    await awaitAll([...this.#sandboxes.values()].map((each) => each.close(this.#options.onClose)));
   }
 
   /** A sandbox that cannot go on, as for want of capacity, stays paused until its client connects. */
@@ -173,6 +172,7 @@ export class SandboxRegistry implements AsyncDisposable {
     const e2bSandbox = new E2bSandbox(info, {
       runtime: this.#runtime,
       mounts: ours.label.volumeMounts && this.mounts,
+      warn: this.warn,
       onGone: (cleanup) => {
         this.#sandboxes.delete(id);
         if (cleanup) void this.#track(() => cleanup);

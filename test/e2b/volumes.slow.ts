@@ -127,6 +127,19 @@ test("after a save has failed, a resume or another kill reports no loss", async 
   expect(await volume.readFile("/log")).toBe("12");
 });
 
+test("a save that fails at the timeout is tried again, and loses no write", async () => {
+  const volume = await Volume.create("retried");
+  const sandbox = await Sandbox.create({ volumeMounts: { "/v": volume } });
+  await run(sandbox, "printf kept > /v/log");
+  const pauses = vi.spyOn(server.rig.runtime.engine.records, "writePaused");
+  onTestFinished(() => pauses.mockRestore());
+  pauses.mockRejectedValueOnce(new AgentEnvError("no_space", "The disk is full"));
+  await sandbox.setTimeout(0);
+  await eventually(() => expect(sandbox.getInfo()).rejects.toThrow(/not found/));
+  expect(server.rig.warnings.at(-1)?.message).toMatch(/disk is full/);
+  expect(await volume.readFile("/log")).toBe("kept");
+});
+
 test("another server on the home keeps off, and reports once that the first was killed", async () => {
   const volume = await Volume.create("orphaned");
   const { home, template } = server.rig;

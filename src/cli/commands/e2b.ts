@@ -8,6 +8,7 @@ import { hostname } from "node:os";
 import type { Command } from "commander";
 import { onAbort } from "../../common/abort.js";
 import { deferred } from "../../common/async.js";
+import { Cleanup } from "../../common/cleanup.js";
 import { errnoOf, messageOf } from "../../common/errors.js";
 import { shellQuote } from "../../common/shell-quote.js";
 import { AgentEnvError } from "../../index.js";
@@ -88,7 +89,7 @@ async function serve(session: CliSession, flags: E2bFlags): Promise<void> {
   }
   const runtime = await session.runtime({ maxSandboxes: flags.maxSandboxes });
   const rules = { runtime, named, imageKey, imagePrefix, images, offline, size };
-  await using handler = createE2bHandler({
+  const handler = createE2bHandler({
     apiKey,
     runtime,
     templates: buildsImages ? imageTemplates(rules) : named,
@@ -99,6 +100,13 @@ async function serve(session: CliSession, flags: E2bFlags): Promise<void> {
     buildDiskMiB: flags.disk,
     sleepAfterMs: flags.sleepAfter,
     onClose: flags.pauseOnExit ? "pause" : "expire",
+  });
+  await using cleanup = new Cleanup();
+  cleanup.defer(async () => {
+    // Closing the runtime would delete the last pause of a sandbox that the handler could not save.
+    session.mustNotClose = true;
+    await handler[Symbol.asyncDispose]();
+    session.mustNotClose = false;
   });
   server.on("request", handler).on("upgrade", handler.upgrade);
   const { origin: url } = await listen(server, flags);
