@@ -17,7 +17,7 @@ const image = new Layout(scratch.folder({})).image("one", [busyboxLayer()], {
   WorkingDir: "/home/app",
 });
 const profiles = tar([
-  { name: "etc/profile", data: "PATH=/usr/bin:/bin\nfor i in /etc/profile.d/*.sh; do . $i; done" },
+  { name: "etc/profile", data: "export PATH=/usr/bin:/bin\nPATH=$PATH:/added" },
   { name: "etc/skel/.profile", data: "FROM_SKELETON=yes" },
 ]);
 const withProfile = new Layout(scratch.folder({})).image("one", [busyboxLayer(), profiles], {
@@ -142,7 +142,7 @@ test("a template's PATH holds in a login shell whose profile sets another", asyn
     .runCmd("echo $PATH > in-step");
   await build(template, "paths");
   expect(await run(await start("paths"), "cat in-step; echo $PATH $FROM_SKELETON")).toBe(
-    "/opt/bin:/bin\n/opt/bin:/bin yes",
+    "/opt/bin:/bin:/added\n/opt/bin:/bin:/added yes",
   );
 });
 

@@ -39,20 +39,18 @@ export function addUser(name: string): string[] {
 }
 
 /**
- * Most images' /etc/profile sets PATH, which would lose the template's own. So its first line notes
- * that, and the first script in profile.d puts it back. As on E2B, `.bashrc` is always read.
+ * The /etc/profile of Debian and Alpine exports a PATH of its own, which would replace the
+ * template's. As on E2B, a login shell also reads `.bashrc`.
  */
 const SET_UP_PROFILE = `
-if [ -f /etc/profile ] && ! grep -q given_path /etc/profile; then
-  profile=$(cat /etc/profile)
+if [ -f /etc/profile ] && command -v sed >/dev/null && ! grep -q given_path /etc/profile; then
+  profile=$(sed 's/^export PATH[^#]*$/&; PATH=$given_path/' /etc/profile)
   printf '%s\\n' 'given_path=$PATH' "$profile" >/etc/profile
-  mkdir -p /etc/profile.d
-  cat >/etc/profile.d/00-e2b.sh <<'END'
-PATH=\${given_path:-$PATH}
+  cat >>/etc/profile <<'END'
 unset given_path
 if [ -n "\${BASH_VERSION-}" ]; then
   export SHELL=/bin/bash
-  [ -f ~/.profile ] || [ -f ~/.bash_profile ] || [ ! -f ~/.bashrc ] || . ~/.bashrc
+  [ ! -f ~/.bashrc ] || . ~/.bashrc
 fi
 END
 fi`;
