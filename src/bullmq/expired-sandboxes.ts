@@ -29,6 +29,6 @@ export class ExpiredSandboxes implements Disposable {
 
   readonly #note = ({ type, sandboxId, error }: LifecycleEvent): void => {
     if (type === "expire") this.#ids.add(sandboxId);
-    if ((type === "resume" || type === "rollback") && !error) this.#ids.delete(sandboxId);
+    if (["resume", "rollback", "reboot"].includes(type) && !error) this.#ids.delete(sandboxId);
   };
 }

@@ -3,7 +3,7 @@ import { runCallback } from "../common/run-callback.js";
 import { abortable, throwIfAborted } from "../common/abort.js";
 import { Cleanup } from "../common/cleanup.js";
 import { AgentEnvError, hasCode, toAgentEnvError } from "../common/errors.js";
-import { Sandbox, unwrap, type Runtime, type Snapshot } from "../index.js";
+import { Sandbox, unwrap, type LifecycleEvent, type Runtime, type Snapshot } from "../index.js";
 import { ExpiredSandboxes } from "./expired-sandboxes.js";
 import { asJson, errorRecord, MAX_RESULT_BYTES, type Group, type Outcome } from "./records.js";
 import type { Capacity } from "./capacity.js";
@@ -55,8 +55,19 @@ async function callOn(
   call: () => unknown,
   whom: string,
 ): Promise<unknown> {
+  // A reboot clears `sandbox.error`, but the crash may have lost files. A rollback loses none.
+  let crash: AgentEnvError | undefined;
+  const note = ({ type, sandboxId, error }: LifecycleEvent): void => {
+    if (sandboxId !== sandbox.id) return;
+    if (type === "crash" && error?.fault === "host") crash = error;
+    if (type === "rollback" && !error) crash = undefined;
+  };
+  await using watch = new Cleanup();
+  a.runtime.on("lifecycle", note);
+  watch.defer(() => a.runtime.off("lifecycle", note));
   const outcome = await abortable(runCallback(call, whom), a.task.signal);
   if (sandbox.error?.fault === "host") throw sandbox.error;
+  if (crash) throw crash;
   return unwrap(outcome);
 }
 
@@ -77,7 +88,19 @@ async function prepareSnapshot(a: Running, source: Sandbox): Promise<Snapshot> {
   if (source.state === "paused") {
     throw new AgentEnvError("invalid_state", `Sandbox ${source.id} was paused during prepare`);
   }
-  return await unwrap(source.snapshot({ wait: "usable", signal: a.task.signal }));
+  await using undo = new Cleanup();
+  const snapshot = undo.use(
+    await unwrap(source.snapshot({ wait: "usable", signal: a.task.signal })),
+  );
+  // So would a crashed one, without the processes and the last writes of `prepare`.
+  if (snapshot.crash) {
+    const { code, message, fault } = snapshot.crash;
+    throw new AgentEnvError(code, `Sandbox ${source.id} crashed during prepare: ${message}`, {
+      fault,
+    });
+  }
+  undo.move();
+  return snapshot;
 }
 
 async function runOne(a: Running, index: number, starting: Promise<Sandbox>): Promise<Outcome> {

@@ -68,6 +68,7 @@ describe.skipIf(whyNoRedis)(`rollouts on one host ${whyNoRedis ?? ""}`, () => {
         if (index === 4 && attempt === 1) {
           process.kill(vmmPid(rig.runtime, sandbox), "SIGKILL");
           await exitOf(sandbox);
+          await unwrap(sandbox.reboot());
         }
         return attempt;
       },
@@ -94,15 +95,21 @@ describe.skipIf(whyNoRedis)(`rollouts on one host ${whyNoRedis ?? ""}`, () => {
       await paused;
     };
     await serve({
-      prepare: (sandbox, { input }) => input === "early" && expire(sandbox),
+      async prepare(sandbox, { input }) {
+        if (input === "early") await expire(sandbox);
+        if (input === "crash") await sandbox.exec("reboot -f");
+      },
       async rollout(sandbox, { index }) {
-        await (index === 0 ? expire(sandbox) : unwrap(sandbox.pause()));
+        await expire(sandbox);
+        if (index === 1) await unwrap(sandbox.reboot().andThen(() => sandbox.pause()));
         return sandbox.id;
       },
     });
     const group = { onExpire: "pause", ttlMs: 600_000 };
     const [, kept] = await values(await add({ ...group, count: 2 }));
     await failureOf(queue.results(await add({ ...group, input: "early" })));
+    const crashed = await failureOf(queue.results(await add({ ...group, input: "crash" })));
+    expect(crashed.message).toContain("crashed during prepare");
     const left = await unwrap(Sandbox.list({ runtime: rig.runtime }));
     for (const { id } of left) await unwrap(Sandbox.kill(id, { runtime: rig.runtime }));
     expect(left.map(({ id }) => id)).toEqual([kept]);
