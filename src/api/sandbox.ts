@@ -254,6 +254,12 @@ export class Sandbox extends EventEmitter<SandboxEvents> implements AsyncDisposa
     });
   }
 
+  /** @internal For tasks: it does not fall asleep until the result is disposed. */
+  holdAwake(): Disposable {
+    this.#machine.awakeHolds++;
+    return { [Symbol.dispose]: () => void this.#machine.awakeHolds-- };
+  }
+
   /** @internal For tasks: the present state is the one that `cleanCopy` goes back to. */
   markBaseline(options?: Abortable): R<void> {
     return this.#call(abortableSchema, options, "markBaseline", ({ signal }) =>

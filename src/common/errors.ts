@@ -168,12 +168,24 @@ export function ignoreCodes(...codes: ErrorCode[]): (thrown: unknown) => undefin
 
 export const ignoreNotFound = ignoreCodes("not_found");
 
+/** What the caller's own image, task or argument can cause in a guest. */
+const CALLERS_CODES: readonly ErrorCode[] = [
+  "incompatible",
+  "corrupt",
+  "too_large",
+  "invalid_argument",
+  "command_failed",
+  "not_found",
+  "no_space",
+  "permission_denied",
+];
+
 /** For `.catch`, in a guest that no agent has touched. No failure there may be scored as an agent's. */
 export function excuseGuest(cause: unknown): never {
   if (!(cause instanceof AgentEnvError) || cause.fault !== "guest") throw cause;
-  const isCallers = hasCode(cause, "incompatible", "corrupt", "too_large", "invalid_argument");
-  const { code, message } = cause;
-  throw new AgentEnvError(code, message, { cause, fault: isCallers ? "caller" : "host" });
+  const { code, message, result } = cause;
+  const fault = CALLERS_CODES.includes(code) ? "caller" : "host";
+  throw new AgentEnvError(code, message, { cause, fault, result });
 }
 
 /** The same error, with what it is about at the start of its message. */

@@ -1,5 +1,5 @@
 /** The errors of a build's steps, and of services that fail to start. */
-import { AgentEnvError, toAgentEnvError } from "./errors.js";
+import { AgentEnvError, toAgentEnvError, withSubject } from "./errors.js";
 import { describeEnding, type ExecResult } from "./exec-result.js";
 
 const OUTPUT_TAIL_LENGTH = 4000;
@@ -29,4 +29,10 @@ export function stepError(label: string, thrown: unknown): AgentEnvError {
   const { code, fault, retryable } = error;
   if (keeps) return new AgentEnvError(code, message, { cause: error, fault, retryable });
   return new AgentEnvError("build_failed", message, { cause: error });
+}
+
+/** A service reads none of the caller's files, so here every fault of the host's stays one. */
+export function serviceError(label: string, thrown: unknown): AgentEnvError {
+  const error = toAgentEnvError(thrown);
+  return error.fault === "host" ? withSubject(label, error) : stepError(label, error);
 }

@@ -1,6 +1,6 @@
 import { onAbort, throwIfAborted } from "../common/abort.js";
 import { awaitAll, ignore } from "../common/async.js";
-import { Cleanup, dispose } from "../common/cleanup.js";
+import { Cleanup } from "../common/cleanup.js";
 import { MiB } from "../common/units.js";
 import { exec } from "../guest/commands/exec.js";
 import type { SnapshotInfo } from "../store/snapshots.js";
@@ -98,7 +98,8 @@ async function fork(source: SandboxStateMachine, request: ForkRequest): Promise<
     undo.defer(async () => {
       abortStart.abort();
       await allStarted.catch(ignore);
-      await awaitAll(startedChildren.map(dispose));
+      // Disposal would spare one that its TTL has paused.
+      await awaitAll(startedChildren.map((child) => child.kill()));
     });
 
     // The source is free for its next operation as soon as it answers, before the children do.

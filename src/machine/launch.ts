@@ -6,6 +6,7 @@ import { mainServiceOf } from "../guest/stack.js";
 import type { Checkpoint } from "../store/checkpoint.js";
 import type { GuestContext } from "../store/format/manifest.js";
 import { bootError, bootFromDisks, type Resize, type StartedGuest } from "./disk/boot.js";
+import { blameHostCrash } from "./disk/clean-disks.js";
 import type { DiskEngine } from "./disk/clean-guest.js";
 import { mountDrives } from "./disk/drives.js";
 import type { GuestSessionOptions } from "./guest-session.js";
@@ -59,7 +60,7 @@ export async function bootSandbox(
   guest.defaults = defaults;
   booted.session.setBaseline(checkpoint.baseline);
   await restartServices(guest, context, signal).catch((thrown: unknown) => {
-    throw bootError(id, thrown);
+    blameHostCrash(checkpoint)(bootError(id, thrown));
   });
   undo.move();
   return booted;

@@ -4,6 +4,9 @@ import { deferred } from "../common/async.js";
 import { hasCode, toAgentEnvError, type AgentEnvError } from "../common/errors.js";
 import { FailureSignal } from "../common/failure-signal.js";
 
+/** A call that a store answers at once, or that finds its data in the home, has ended by then. */
+const CHECK_INTERVAL_MS = 500;
+
 /** `signal` fires if the caller aborts, or if the call is interrupted. */
 type Work<T> = (signal: AbortSignal) => T | Promise<T>;
 
@@ -28,6 +31,15 @@ export class OperationQueue {
 
   run<T>(work: () => T | Promise<T>): Promise<T> {
     return this.#limit(work);
+  }
+
+  /** Calls `check` now and then until it is the turn of `work`. `check` may interrupt an earlier call. */
+  runWhileChecking(check: () => void, work: () => Promise<void>): Promise<void> {
+    const checking = setInterval(check, CHECK_INTERVAL_MS);
+    return this.run(() => {
+      clearInterval(checking);
+      return work();
+    });
   }
 
   /** An abort takes a call out of the queue at once. One that has begun unwinds first. */

@@ -29,7 +29,10 @@ export function inheritedSettings(
 }
 
 /** Runs in a guest whose drives and services are ready, before anyone else can use it. */
-export type SetUp = (guest: Guest) => Promise<void>;
+export type SetUp = (
+  guest: Guest,
+  setNetwork: (policy: NetworkPolicy) => Promise<void>,
+) => Promise<void>;
 
 export interface StartRequest extends StartSettings {
   setUp?: SetUp;

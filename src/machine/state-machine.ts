@@ -63,7 +63,7 @@ function storedCapture(checkpoint: Checkpoint): Capture & { resumeSource(): Resu
 }
 
 /** A caller's part in a capture. Both steps run in the sandbox's turn, before the guest stops. */
-interface CaptureHooks extends Pick<CaptureOptions, "crashed"> {
+export interface CaptureHooks extends Pick<CaptureOptions, "crashed"> {
   signal?: AbortSignal;
   admit?(wait: WaitHooks): Promise<void>;
   before?(signal: AbortSignal): Promise<void> | undefined;
@@ -76,6 +76,8 @@ export class SandboxStateMachine implements ClaimedSandbox {
   family: string;
   /** How many snapshots this handle has been asked for. */
   snapshotCount = 0;
+  /** While this is above 0, it does not fall asleep. */
+  awakeHolds = 0;
   readonly #operations = new OperationQueue();
   #context: GuestContext;
   /** The snapshot that its guest last came from or made. Set whenever it starts to run. */
@@ -83,6 +85,7 @@ export class SandboxStateMachine implements ClaimedSandbox {
   #policy: NetworkPolicy = "off";
   readonly #ttl = new Ttl(() => this.#expire());
   readonly #transitions = new Transitions(this, this.#operations, this.#ttl);
+  #isRebooting = false;
   readonly #meter = new UsageMeter();
   readonly #transfers: TransferTracker;
 
@@ -142,7 +145,10 @@ export class SandboxStateMachine implements ClaimedSandbox {
     const claiming = engine.records.claim(identity, machine.#summaryBelow(checkpoint.metadata));
     await awaitAll<unknown>([launching, claiming]);
     const started = await launching;
-    await request.setUp?.(started.session.guest);
+    await request.setUp?.(started.session.guest, async (policy) => {
+      await started.session.setNetwork(policy);
+      machine.#policy = policy;
+    });
     machine.#enterRunning(started.session, started.metadata, context, permit);
     undo.move();
     if (warm) setImmediate(() => engine.admission.reevaluate());
@@ -282,9 +288,11 @@ export class SandboxStateMachine implements ClaimedSandbox {
   /** A guest that ran stays frozen until the new one is ready, and runs on if that fails. */
   reboot(size: Resize, signal?: AbortSignal): Promise<void> {
     return this.#track("reboot", () =>
-      this.#operations.runAbortable(signal, (operationSignal) =>
-        this.#transfers.trackSlow(this.#reboot(size, operationSignal)),
-      ),
+      this.#operations.runAbortable(signal, (operationSignal) => {
+        this.#isRebooting = true;
+        const rebooting = this.#transfers.trackSlow(this.#reboot(size, operationSignal));
+        return rebooting.finally(() => (this.#isRebooting = false));
+      }),
     );
   }
 
@@ -327,11 +335,13 @@ export class SandboxStateMachine implements ClaimedSandbox {
     await this.engine.host.inBackground("stop a VMM", ending);
   }
 
-  /** The disks as its guest left them, which need a repair. */
+  /** The disks as its guest left them, which need a repair unless it was asleep. */
   async #openCrashed(): Promise<Checkpoint> {
     const network = this.#policy === "off" ? undefined : { policy: this.#policy, known: [] };
     const metadata = { ...this.#nextSnapshot(), network };
     const disks = await this.#transitions.crashedDisks();
+    const { crashedSleeper } = this.#transitions;
+    if (crashedSleeper) return crashedSleeper.withMetadata(metadata);
     const left = await Checkpoint.ofDisks(this.engine.home, metadata, disks, { clean: false });
     left.setBaseline(this.#transitions.crashedBaseline);
     return left;
@@ -515,7 +525,12 @@ export class SandboxStateMachine implements ClaimedSandbox {
   }
 
   #expire(): void {
-    const expiring = this.#operations.run(async () => {
+    // What a guest left on its disk can keep a service from ever becoming ready.
+    const interruptReboot = (): void => {
+      if (!this.#isRebooting || !this.#transitions.permit || this.#ttl.leftMs !== 0) return;
+      this.#operations.interrupt(this.#transitions.interruption("stopped by its TTL"));
+    };
+    const expiring = this.#operations.runWhileChecking(interruptReboot, async () => {
       const { leftMs, onExpire } = this.#ttl;
       if (!this.#transitions.permit || leftMs !== 0) return;
       this.engine.lifecycle.emit("expire", { sandboxId: this.id });
@@ -566,7 +581,8 @@ export class SandboxStateMachine implements ClaimedSandbox {
     const { engine, identity } = this;
     const [operations, meter] = [this.#operations, this.#meter];
     const nextSnapshot = (): SnapshotMetadata => this.#nextSnapshot();
-    IdleWatcher.start({ engine, identity, session, operations, meter, nextSnapshot });
+    const isHeldAwake = (): boolean => this.awakeHolds > 0;
+    IdleWatcher.start({ engine, identity, session, operations, meter, nextSnapshot, isHeldAwake });
     CacheReclaimer.start(session);
   }
 

@@ -2,9 +2,6 @@ import type { AgentEnvError } from "../common/errors.js";
 import type { OperationQueue } from "./operation-queue.js";
 import type { Transitions } from "./transitions.js";
 
-/** A call that a store answers at once, or that finds its data in the home, has ended by then. */
-const CHECK_INTERVAL_MS = 500;
-
 /** Knows when a sandbox's running call waits for data to move, so that a kill need not wait too. */
 export class TransferTracker {
   readonly #operations: OperationQueue;
@@ -35,26 +32,20 @@ export class TransferTracker {
 
   /** Runs a kill in its turn. An earlier call that waits for a transfer fails with `error`. */
   enqueueKill(error: AgentEnvError, kill: () => Promise<void>): Promise<void> {
-    return this.#enqueue(kill, () => {
+    const check = (): void => {
       const stalled = this.#sandbox.session?.stalled;
       // No signal reaches a VMM that cannot pause a guest which waits for its memory.
       if (stalled) this.#sandbox.stopGuest(error);
       if (stalled || this.#count > 0) this.#operations.interrupt(error);
-    });
+    };
+    return this.#operations.runWhileChecking(check, kill);
   }
 
   /** Like `enqueueKill`, but it interrupts only a call that waits for a sleeper which cannot wake. */
   enqueueDisposal(error: AgentEnvError, dispose: () => Promise<void>): Promise<void> {
-    return this.#enqueue(dispose, () => {
+    const check = (): void => {
       if (this.#sandbox.session?.sleeping?.blocked) this.#sandbox.stopGuest(error);
-    });
-  }
-
-  #enqueue(work: () => Promise<void>, check: () => void): Promise<void> {
-    const checking = setInterval(check, CHECK_INTERVAL_MS);
-    return this.#operations.run(() => {
-      clearInterval(checking);
-      return work();
-    });
+    };
+    return this.#operations.runWhileChecking(check, dispose);
   }
 }

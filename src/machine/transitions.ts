@@ -35,6 +35,7 @@ export class Transitions {
   /** While it is crashed: the disks that its guest left. */
   #salvaged: LayerStack[] = [];
   #salvagedBaseline: Checkpoint | null = null;
+  #salvagedSleeper: Checkpoint | null = null;
   readonly #salvagedOwner = new Cleanup();
 
   constructor(owner: Owner, operations: OperationQueue, ttl: Ttl) {
@@ -77,6 +78,11 @@ export class Transitions {
   /** After `crashedDisks`: the baseline that its guest had. */
   get crashedBaseline(): Checkpoint | null {
     return this.#salvagedBaseline;
+  }
+
+  /** After `crashedDisks`: the whole guest, if it could not be woken. Its memory has its last writes. */
+  get crashedSleeper(): Checkpoint | null {
+    return this.#salvagedSleeper?.memory.lost.error ? null : this.#salvagedSleeper;
   }
 
   wrongState(): AgentEnvError {
@@ -154,7 +160,7 @@ export class Transitions {
 
   #dropSalvaged(): Promise<void> {
     this.#salvaged = [];
-    this.#salvagedBaseline = null;
+    this.#salvagedBaseline = this.#salvagedSleeper = null;
     return dispose(this.#salvagedOwner);
   }
 
@@ -163,6 +169,8 @@ export class Transitions {
     if (!this.#session) return;
     const { baseline } = this.#session;
     this.#salvagedBaseline = baseline && this.#salvagedOwner.use(baseline.retain());
+    const sleeper = this.#session.sleeping?.checkpoint;
+    this.#salvagedSleeper = sleeper ? this.#salvagedOwner.use(sleeper.retain()) : null;
     const salvaging = salvageDisks(this.#session, this.#salvagedOwner).then((disks) => {
       this.#salvaged = disks;
     });

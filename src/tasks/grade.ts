@@ -24,12 +24,13 @@ export async function runVerifier(source: Sandbox, request: GradeRequest): Promi
   const { verifier, stack, network, clean, artifactsTo, signal } = request;
   const admission = { waitForCapacity: true, onBehalfOf: source.id, signal };
   await using resources = new Cleanup();
-  const staging = (stack ?? artifactsTo) ? resources.use(await temporaryFolder()).path : undefined;
+  // Before any other wait, so that a later call on the source cannot go first.
   const fork = resources.use(
     clean
       ? await unwrap(source.cleanCopy({ ...admission, network, folders: clean }))
       : await unwrap(source.fork({ ...admission, network })),
   );
+  const staging = (stack ?? artifactsTo) ? resources.use(await temporaryFolder()).path : undefined;
   let sandbox = "children" in fork ? (fork.children[0] as Sandbox) : fork;
   const collected = await artifacts.collect(sandbox, verifier, staging, signal);
   if (artifactsTo) await artifacts.save(collected, artifactsTo);

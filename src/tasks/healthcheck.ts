@@ -9,6 +9,8 @@ export async function waitUntilHealthy(
   check: Healthcheck,
   o: CommandOptions,
 ): Promise<void> {
+  // The timers of a service that is starting would stop while the guest slept between two tries.
+  using _ = sandbox.holdAwake();
   const startPeriodEnd = performance.now() + check.startPeriodMs;
   for (let failures = 0; ;) {
     const starting = performance.now() < startPeriodEnd;

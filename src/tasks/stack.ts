@@ -52,7 +52,9 @@ export class TaskStack {
     const { signal } = o;
     const template = await this.template({ signal });
     await using undo = new Cleanup();
-    const sandbox = undo.use(await unwrap(Sandbox.create(template, { network, ...o })));
+    const sandbox = await unwrap(Sandbox.create(template, { network, ...o }));
+    // Disposal would spare it if its TTL had paused it.
+    undo.defer(() => unwrap(sandbox.kill()));
     if (logFolders.length > 0) {
       const opening = sandbox.exec(["chmod", "777", ...logFolders], { user: ROOT, signal });
       await unwrap(opening).catch(ignoreGuestFault);

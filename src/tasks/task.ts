@@ -5,6 +5,7 @@ import { abortableSchema, pathSchema } from "../common/option-schemas.js";
 import { attempt } from "../common/result.js";
 import { throwIfAborted } from "../common/abort.js";
 import { Cleanup } from "../common/cleanup.js";
+import { excuseGuest } from "../common/errors.js";
 import { parseArgument, parseOptions } from "../common/validate.js";
 import { AgentEnvError, Sandbox, unwrap } from "../index.js";
 import type { Abortable, ExecResult, R, StartOptions, Template } from "../index.js";
@@ -157,13 +158,7 @@ export class Task {
     return attempt(async () => {
       const o = parseOptions(given.startSchema, options, "task.start");
       await this.#build({ signal: o.signal });
-      await using undo = new Cleanup();
-      const sandbox = undo.use(await this.#stack.start(o));
-      const setsNetwork = this.#changesNetwork && !o.network;
-      await this.#begin(sandbox, this.#definition.steps[0], setsNetwork, o.signal);
-      await unwrap(sandbox.markBaseline({ signal: o.signal }));
-      undo.move();
-      return sandbox;
+      return await this.#start(o).catch(excuseGuest);
     });
   }
 
@@ -235,6 +230,17 @@ export class Task {
     const template = await this.#stack.template(o);
     for (const stack of this.#verifierStacks.values()) await stack.template(o);
     return template;
+  }
+
+  async #start(o: StartOptions & Abortable): Promise<Sandbox> {
+    await using undo = new Cleanup();
+    const sandbox = await this.#stack.start(o);
+    undo.defer(() => unwrap(sandbox.kill()));
+    const setsNetwork = this.#changesNetwork && !o.network;
+    await this.#begin(sandbox, this.#definition.steps[0], setsNetwork, o.signal);
+    await unwrap(sandbox.markBaseline({ signal: o.signal }));
+    undo.move();
+    return sandbox;
   }
 
   async #begin(

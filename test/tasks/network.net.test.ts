@@ -12,6 +12,8 @@ describe.skipIf(noWorld)(`a task's network ${noWorld}`, () => {
   const world = useWorld();
   const rig = useRig();
   const { scratch, harbor } = useTaskFolders();
+  const busybox = new Layout(scratch.folder()).image("a", [busyboxLayer()], { Env: ["PATH=/bin"] });
+  const images = { busybox };
 
   test("the set-up, the agent and the tests each have their own policy", async () => {
     for (const [index, name] of ["agent", "tests"].entries()) {
@@ -28,10 +30,7 @@ steps = [{ name = "a" }, { name = "b", agent.network_mode = "no-network" }]`,
       "steps/b/instruction.md": "",
       "tests/test.sh": `exec 2>/dev/null; ${reach}; echo 1 > /logs/verifier/reward.txt`,
     });
-    const busybox = new Layout(scratch.folder()).image("a", [busyboxLayer()], {
-      Env: ["PATH=/bin"],
-    });
-    const o = { ...SMALL, runtime: rig.runtime, images: { busybox } };
+    const o = { ...SMALL, runtime: rig.runtime, images };
     const task = await unwrap(Task.load(folder, o));
     await using sandbox = await unwrap(task.start());
     expect((await unwrap(task.grade(sandbox))).output).toBe("tests\n");
@@ -41,5 +40,24 @@ steps = [{ name = "a" }, { name = "b", agent.network_mode = "no-network" }]`,
 
     const offline = await unwrap(Task.load(folder, { ...o, network: "off" }));
     expect((await unwrap(offline.grade(sandbox, { step: "b" }))).output).toBe("\n");
+  });
+
+  test("in a clean grade, a process that the agent left never gets the tests' network", async () => {
+    let requests = 0;
+    await world().http("answers.test", [PUBLIC[2]!], (_, response) =>
+      response.end(`${++requests}`),
+    );
+    const folder = harbor({
+      "task.toml": `agent.network_mode = "no-network"`,
+      "environment/Dockerfile": "FROM busybox",
+      "environment/docker-compose.yaml":
+        "services: { db: { image: busybox, command: sleep 9999 } }",
+      "tests/test.sh": "wget -qO- http://answers.test/; echo 1 > /logs/verifier/reward.txt",
+    });
+    const task = await unwrap(Task.load(folder, { ...SMALL, runtime: rig.runtime, images }));
+    await using sandbox = await unwrap(task.start());
+    const loop = `while :; do wget -qO- http://${PUBLIC[2]}/; usleep 20000; done`;
+    await output(sandbox, `setsid sh -c '${loop}' </dev/null >/dev/null 2>&1 &`);
+    expect((await unwrap(task.grade(sandbox, { clean: ["/tmp"] }))).output).toBe("1");
   });
 });

@@ -1,7 +1,7 @@
 import { existsSync, readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
-import { beforeAll, describe, expect, test } from "vitest";
-import { unwrap, type LifecycleEvent, type Sandbox } from "../../src/index.js";
+import { beforeAll, describe, expect, test, vi } from "vitest";
+import { Sandbox, unwrap, type LifecycleEvent } from "../../src/index.js";
 import { Task, type TaskOptions } from "../../src/tasks/index.js";
 import { busyboxLayer, output } from "../image/support/images.js";
 import { Layout } from "../image/support/layout.js";
@@ -201,6 +201,29 @@ verifier.collect = [{ service = "db", command = "cp /rows /dump" }]`;
       code: "build_failed",
       message: expect.stringContaining("timeoutScale"),
     });
+  });
+
+  test("a sandbox does not sleep while it waits for its health check", async () => {
+    const check = '{ command = "test -e /ready", retries = 2, interval_sec = 3 }';
+    const slow = await stack(`steps = [{ name = "a", healthcheck = ${check} }]`, {
+      "steps/a/instruction.md": "",
+    });
+    await using fork = await unwrap(start.fork({ sleepAfterMs: 50 }));
+    const sandbox = fork.children[0]!;
+    const beginning = slow.beginStep(sandbox, "a");
+    await expect(vi.waitUntil(() => sandbox.asleep, 2500)).rejects.toThrow("Timed out");
+    await output(sandbox, "touch /ready");
+    await unwrap(beginning);
+  });
+
+  test("a start that fails is not the guest's fault, and leaves no sandbox that its TTL paused", async () => {
+    const sick = await stack('[environment.healthcheck]\ncommand = "sleep 1; false"\nretries = 1');
+    expect(await failureOf(sick.start())).toMatchObject({
+      code: "command_failed",
+      fault: "caller",
+    });
+    await failureOf(sick.start({ ttlMs: 1, onExpire: "pause" }));
+    expect(await unwrap(Sandbox.list({ runtime: rig.runtime }))).toMatchObject([{ id: start.id }]);
   });
 
   test("artifactsTo gets what the tests add, over whatever an earlier grade left", async () => {

@@ -6,17 +6,18 @@ import { once } from "../../common/async.js";
 import { Cleanup } from "../../common/cleanup.js";
 import { AgentEnvError, excuseGuest, type ErrorCode } from "../../common/errors.js";
 import { mainServiceOf } from "../../guest/stack.js";
-import type { PermitRequest } from "../../machine/admission.js";
+import type { Permit, PermitRequest } from "../../machine/admission.js";
 import { captureNow } from "../../machine/changes/capture-now.js";
 import { limitSilence, openDiskReader } from "../../machine/changes/disk-reader.js";
 import { cleanRootDisk } from "../../machine/disk/clean-disks.js";
 import { GuestSession } from "../../machine/guest-session.js";
+import type { WaitHooks } from "../../machine/operation-queue.js";
 import { policyOf, type SetUp } from "../../machine/settings.js";
 import { SandboxStateMachine } from "../../machine/state-machine.js";
 import type { NetworkPolicy } from "../../network/policy.js";
 import type { Checkpoint } from "../../store/checkpoint.js";
 import { whyIncompatible } from "../../vmm/compatibility.js";
-import { restartMain } from "./restart-main.js";
+import { restartMain, stopService } from "./restart-main.js";
 import { readStartState } from "./start-state.js";
 import { takeFolders } from "./take-folders.js";
 
@@ -45,8 +46,12 @@ export async function startCleanCopy(
   const { folders, signal } = request;
   await using undo = new Cleanup();
   await using resources = new Cleanup();
-  const permit = undo.use(await engine.admission.admitOne(request));
-  const now = resources.use(await captureNow(source, signal, { crashed: false }));
+  // In the source's turn, as for a fork, so that no later call can change what is graded.
+  let permit: Permit | undefined;
+  const admit = async (wait: WaitHooks): Promise<void> => {
+    permit = undo.use(await engine.admission.admitOne({ ...request, ...wait }));
+  };
+  const now = resources.use(await captureNow(source, signal, { crashed: false, admit }));
   const { baseline, metadata } = now;
   const stack = metadata.context.startup?.stack;
   const refusal = (why: string, code: ErrorCode = "invalid_state"): AgentEnvError =>
@@ -81,12 +86,15 @@ export async function startCleanCopy(
     disk: once(async () => resources.use(await openDiskReader(engine, now, signal)).guest),
     mounted: once(async () => limitSilence(await restore(now)).guest),
   };
+  const network = request.network ?? policyOf(metadata);
   let hasAgentsWork = hasOthers;
-  const setUp: SetUp = async (guest) => {
+  const setUp: SetUp = async (guest, setNetwork) => {
     const start = hasOthers ? await restore(baseline).catch(excuseGuest) : undefined;
     const reading = readStartState(start?.guest ?? guest, stack, { folders, signal });
     const state = await reading.catch(excuseGuest);
     if (start) {
+      await stopService(guest.outsideServices(), stack.main, signal);
+      await setNetwork(network);
       const request = { ...state, stack, context: metadata.context, slot: now.driveCount, signal };
       await restartMain(guest, { ...request, start: start.guest }).catch((error: unknown) => {
         if (start.failure.error) excuseGuest(start.failure.error);
@@ -98,7 +106,8 @@ export async function startCleanCopy(
   };
   const copy = await SandboxStateMachine.start(engine, from, {
     env: metadata.context.env,
-    network: request.network ?? policyOf(metadata),
+    // The agent's processes must not get the tests' network, and run until they are stopped.
+    network: hasOthers ? policyOf(metadata) : network,
     limits: source.identity.limits,
     permit,
     setUp,

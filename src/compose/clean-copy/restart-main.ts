@@ -23,7 +23,11 @@ while grep -qs "populated 1" "$1/cgroup.events"; do usleep 10000; done
 cd ${STATE_FOLDER} && rm -f "./$0.pid" "./$0.ran" "./$0.exit" "./$0.failed"`;
 
 /** The supervisor goes first, or it would apply the restart policy. */
-async function stopService(outside: Guest, name: string, signal: AbortSignal): Promise<void> {
+export async function stopService(
+  outside: Guest,
+  name: string,
+  signal: AbortSignal,
+): Promise<void> {
   const supervisor = (await listProcesses(outside, signal)).find(
     ({ argv, running }) => running && argv[0] === SUPERVISOR && argv[1] === name,
   );
@@ -50,12 +54,11 @@ export interface RestartRequest extends StartState {
   signal: AbortSignal;
 }
 
+/** After `stopService`. */
 export async function restartMain(guest: Guest, request: RestartRequest): Promise<void> {
   const { stack, context, mounts, keepAlive, slot, signal } = request;
   const { main } = stack;
   const [outside, start] = [guest.outsideServices(), request.start.outsideServices()];
-  await stopService(outside, main, signal);
-
   const root = `${bundleFolder(main)}/start-root`;
   await abortable(outside.mountDrive(slot, { mountAt: root, writable: true }), signal);
   for (const { source, isOwn } of mounts) {

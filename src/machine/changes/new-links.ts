@@ -7,6 +7,7 @@ import { quoted } from "../../guest/errors.js";
 import { linkTarget } from "../../guest/files/links.js";
 import type { Guest } from "../../guest/guest.js";
 import type { Checkpoint } from "../../store/checkpoint.js";
+import { blameHostCrash } from "../disk/clean-disks.js";
 import type { DiskEngine } from "../disk/clean-guest.js";
 import { openDiskReader, openTemplateReader } from "./disk-reader.js";
 
@@ -40,5 +41,5 @@ export async function readRootDisk(
 ): Promise<void> {
   await using reader = await openDiskReader(engine, checkpoint, signal);
   if (path) await refuseNewLinks(engine, checkpoint, { reader: reader.guest, path, signal });
-  await read(reader.guest, signal);
+  await read(reader.guest, signal).catch(blameHostCrash(checkpoint));
 }

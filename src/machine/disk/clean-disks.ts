@@ -116,6 +116,18 @@ export function wasRepaired(checkpoint: Checkpoint): boolean {
   return Boolean(checkpoint.metadata.repaired ?? cleaningOf(checkpoint).repaired);
 }
 
+/** For `.catch`, on what reads a checkpoint's clean disks. A crash of the host's may have damaged them. */
+export function blameHostCrash(checkpoint: Checkpoint): (cause: unknown) => never {
+  return (cause) => {
+    const { crash } = checkpoint.metadata;
+    const isGuests = cause instanceof AgentEnvError && cause.fault === "guest";
+    if (!isGuests || crash?.fault !== "host" || !wasRepaired(checkpoint)) throw cause;
+    const { code, result } = cause;
+    const message = `${cause.message}. The disk was repaired after a crash: ${crash.message}`;
+    throw new AgentEnvError(code, message, { cause, result, fault: "host", retryable: false });
+  };
+}
+
 /** The root of `cleanDisks`. The caller disposes of it. */
 export async function cleanRootDisk(
   engine: DiskEngine,

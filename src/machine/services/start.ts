@@ -3,7 +3,7 @@ import { setTimeout } from "node:timers/promises";
 import { abortable, LinkedAbortController } from "../../common/abort.js";
 import { awaitAll, deferred, ignore } from "../../common/async.js";
 import { AgentEnvError } from "../../common/errors.js";
-import { outputTail, stepError } from "../../common/step-errors.js";
+import { outputTail, serviceError } from "../../common/step-errors.js";
 import { markServices } from "../../guest/commands/all-processes.js";
 import type { Guest } from "../../guest/guest.js";
 import { logNameOf } from "../../guest/logs.js";
@@ -43,7 +43,7 @@ export async function startServices(
   const launch: Launch = async (where, what) => {
     o.onStart?.(what.label);
     const process = await StartingProcess.start(where, what, o).catch((thrown: unknown) => {
-      throw stepError(what.label, thrown);
+      throw serviceError(what.label, thrown);
     });
     started.push(process);
     process.ended.catch(failure.reject);
@@ -56,7 +56,7 @@ export async function startServices(
     const log = logNameOf(guest);
     const process = await launch(guest, { label, argv, user, cwd, env: service.env, log });
     await awaitReady(guest, service, process, signal).catch((thrown: unknown) => {
-      throw stepError(label, thrown);
+      throw serviceError(label, thrown);
     });
   };
   const startAll = async (): Promise<void> => {
@@ -178,7 +178,7 @@ async function startStack(
       () => true,
       (thrown: unknown) => {
         if (process.exit?.exitCode === 0) return false;
-        throw stepError(service.label, thrown);
+        throw serviceError(service.label, thrown);
       },
     );
   }

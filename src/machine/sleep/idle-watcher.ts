@@ -29,6 +29,7 @@ export interface WatchedSandbox {
   meter: UsageMeter;
   /** What a capture would record now. */
   nextSnapshot(): SnapshotMetadata;
+  isHeldAwake(): boolean;
 }
 
 /** Decides when one guest goes to sleep, for as long as its session lasts. */
@@ -56,6 +57,7 @@ export class IdleWatcher implements SleepCandidate {
   get unoccupied(): boolean {
     const { session, operations } = this.#sandbox;
     if (this.#attempt) return true;
+    if (this.#sandbox.isHeldAwake()) return false;
     return session.awakeVmm !== null && !session.guest.hasPendingCall && operations.isEmpty;
   }
 

@@ -125,6 +125,8 @@ test("a fork that fails leaves the source running, with its commands, and no chi
     source.fork({ count: 2, onFork: "exit $((AGENTENV_FORK_INDEX * 7))" }),
   );
   expect(error).toMatchObject({ code: "command_failed", result: { exitCode: 7 } });
+  const expiring = source.fork({ ttlMs: 1, onExpire: "pause", onFork: "sleep 99" });
+  expect(await failureOf(expiring)).toMatchObject({ code: "interrupted" });
   expect(await unwrap(Sandbox.list({ runtime: rig.runtime }))).toMatchObject([{ id: source.id }]);
   expect(await sh(source, "touch /go; pages sum /ram/bulk")).toBe(sum);
   expect((await unwrap(pending)).stdout).toBe("before\nafter\n");

@@ -1,5 +1,6 @@
-import { expect, test } from "vitest";
-import { Sandbox, unwrap } from "../../../src/index.js";
+import { expect, test, vi } from "vitest";
+import { AgentEnvError, Sandbox, unwrap } from "../../../src/index.js";
+import { StartingProcess } from "../../../src/machine/services/process.js";
 import type { SandboxStateMachine } from "../../../src/machine/state-machine.js";
 import { NAP, sh } from "../../support/guest-tools.js";
 import { exitOf, failureOf, vmmOf, vmmPid } from "../../support/rig.js";
@@ -64,6 +65,25 @@ test("a reboot that fails changes nothing, and says whose fault that is", async 
   });
   expect(await sh(sandbox, "touch /go; cat /starts")).toBe("started");
   expect((await unwrap(pending)).stdout).toBe("done\n");
+
+  const unreadable = new AgentEnvError("corrupt", "A block of the store is damaged");
+  vi.spyOn(StartingProcess, "start").mockRejectedValueOnce(unreadable);
+  expect(await failureOf(sandbox.reboot())).toMatchObject({ code: "corrupt", fault: "host" });
+
+  await sh(sandbox, "sync");
+  await crash(sandbox);
+  expect(await failureOf(sandbox.reboot())).toMatchObject({ code: "build_failed", fault: "host" });
+  await using grader = await rig.create();
+  const copying = grader.files.copyFrom(sandbox, "/srv", "/copy");
+  expect(await failureOf(copying)).toMatchObject({ code: "not_found", fault: "host" });
+});
+
+test("a TTL ends a reboot whose service never becomes ready", async () => {
+  await using sandbox = await rig.create();
+  await sh(sandbox, "rm /starts; mkfifo /starts");
+  await unwrap(sandbox.setTtl(500));
+  expect(await failureOf(sandbox.reboot())).toMatchObject({ code: "interrupted" });
+  await vi.waitUntil(() => sandbox.state === "killed", 60_000);
 });
 
 test("a VMM that is killed under heavy metadata writes leaves a disk that is repaired", async () => {

@@ -75,3 +75,14 @@ test("a wake waits for memory and outlasts a failed start, and a kill or close e
   expect(await waiting).toMatchObject({ code: "interrupted" });
   expect([closed.state, closed.error]).toEqual(["killed", null]);
 });
+
+test("a reboot after a wake that failed for good keeps what the sleeper had not synced", async () => {
+  await using sandbox = await rig.create({ sleepAfterMs: 50 });
+  await sh(sandbox, "echo unsynced >/note");
+  await untilAsleep(sandbox);
+  const broken = new AgentEnvError("internal", "no VMM today");
+  vi.spyOn(sessionOf(rig.runtime, sandbox).network, "plug").mockRejectedValueOnce(broken);
+  expect((await failureOf(sandbox.exec("true"))).fault).toBe("host");
+  await unwrap(sandbox.reboot());
+  expect(await sh(sandbox, "cat /note")).toBe("unsynced");
+});
