@@ -1,10 +1,10 @@
 import pLimit from "p-limit";
 import { ignore, startTimer } from "../common/async.js";
-import { hasCode, withSubject, type AgentEnvError } from "../common/errors.js";
+import { hasCode, ignoreCodes, withSubject, type AgentEnvError } from "../common/errors.js";
 import { Sandbox, unwrap, type NetworkPolicy, type R, type Runtime } from "../index.js";
 import { EnvdState } from "./envd/state.js";
 import { notRunning, HttpError } from "./http.js";
-import { withLabel, type E2bLabel } from "./label.js";
+import { splitLabel, withLabel, type E2bLabel } from "./label.js";
 import { Log, type LogEntry } from "./log.js";
 import { MetricsHistory } from "./metrics-history.js";
 import type { E2bOptions } from "./options.js";
@@ -25,6 +25,7 @@ export interface E2bSandboxInfo {
 
 interface Owner {
   runtime: Runtime | undefined;
+  closing: AbortSignal;
   /** Only for a sandbox that has volumes. */
   mounts: (() => Promise<VolumeMounts>) | undefined;
   /** `cleanup` is what remains to be done after a crash. It never rejects. */
@@ -51,7 +52,12 @@ export function lifetimeOf(
   return needsTimer ? {} : { ttlMs: timeoutMs, onExpire: onTimeout };
 }
 
-/** One sandbox as E2B sees it: running, paused, or gone. Changes of state run one at a time. */
+/**
+ * One sandbox as E2B sees it: running, paused, or gone. Changes of state run one at a time.
+ *
+ * A sandbox that a closing handler paused is suspended. Its client takes it to be running, so its
+ * timeout runs on, and any call that needs it resumes it.
+ */
 export class E2bSandbox {
   readonly id: string;
   readonly label: E2bLabel;
@@ -59,7 +65,7 @@ export class E2bSandbox {
   readonly tokens: Tokens;
   readonly startedAt: Date;
   readonly samples = new MetricsHistory();
-  /** When it will time out or, if it is paused, when it stopped. */
+  /** When it will time out or, if it is paused and not suspended, when it stopped. */
   endAt: Date;
   /** Unknown for one that an earlier handler paused. */
   network: NetworkPolicy | undefined;
@@ -69,6 +75,7 @@ export class E2bSandbox {
   #envd: EnvdState | null = null;
   #timer: Disposable | undefined;
   #gone = false;
+  #suspended = false;
   #timeoutMs = DEFAULT_TIMEOUT_MS;
 
   /** It is paused until `run` is called. */
@@ -76,6 +83,7 @@ export class E2bSandbox {
     ({ id: this.id, label: this.label, metadata: this.metadata, tokens: this.tokens } = info);
     this.startedAt = this.endAt = info.startedAt;
     this.#owner = owner;
+    this.#noteSuspension(info.label.suspendedEndAt);
   }
 
   /** Null unless it is running. */
@@ -93,6 +101,7 @@ export class E2bSandbox {
     const envd = new EnvdState(sandbox, this.label, this.#log);
     this.#log.add("info", "The sandbox is running");
     this.#envd = envd;
+    this.#noteSuspension(undefined);
     this.#noteTimeout(timeoutMs);
     const stopped = (): void => {
       envd.stop();
@@ -111,12 +120,13 @@ export class E2bSandbox {
 
   /** For traffic, which wakes it if the client asked for that. */
   async ensureRunning(signal: AbortSignal): Promise<EnvdState> {
+    await this.unsuspend();
     if (this.label.autoResume && (!this.envd || this.#endsWithin(0))) {
       const timeoutMs = Math.max(this.#timeoutMs, DEFAULT_TIMEOUT_MS);
       await this.#runExclusive(async (running) => {
         if (running) return;
         // As on E2B, mere traffic never causes a reboot.
-        if (!this.label.needsReboot) return this.#resume(timeoutMs, { signal });
+        if (!this.label.needsReboot) return void (await this.#resume(timeoutMs, { signal }));
         const message = "The sandbox was paused without its memory, so only connect resumes it";
         throw new HttpError(502, message, { sandboxId: this.id });
       }).catch((error: unknown) => {
@@ -130,7 +140,7 @@ export class E2bSandbox {
   /** Leaves it running with at least that long to go. True if it was paused. */
   connect(timeoutMs: number, o: Resuming): Promise<boolean> {
     return this.#runExclusive(async (running) => {
-      if (!running) await this.#resume(timeoutMs, o);
+      if (!running) await this.#resume(Math.max(timeoutMs, this.#leftMs), o);
       else if (this.#endsWithin(timeoutMs)) await this.#setTimeout(running, timeoutMs);
       return !running;
     });
@@ -143,7 +153,9 @@ export class E2bSandbox {
   }
 
   pause({ keepMemory = true } = {}): Promise<void> {
-    return this.whileRunning(async (sandbox) => {
+    return this.#runExclusive(async (running) => {
+      if (this.#suspended && keepMemory) return this.#pauseSuspended();
+      const sandbox = running ?? (await this.#resumeSuspended());
       await this.#pause(sandbox, keepMemory);
       if (!keepMemory && this.label.autoResume) await this.#relabel(sandbox, { needsReboot: true });
     });
@@ -160,6 +172,7 @@ export class E2bSandbox {
   close(onClose: E2bOptions["onClose"]): Promise<void> {
     return this.#mutex(async () => {
       const [sandbox, suspendedEndAt] = [this.envd?.sandbox, this.endAt.getTime()];
+      if (this.#suspended) this.#timer?.[Symbol.dispose]();
       if (!sandbox) return this.#envd?.stopped;
       if (onClose !== "pause" || this.#endsWithin(0)) return this.#expire(sandbox);
       await this.#pause(sandbox, true);
@@ -170,12 +183,16 @@ export class E2bSandbox {
     });
   }
 
-  /** If an earlier handler suspended it, this goes on as if its time had kept running. */
-  async unsuspend(signal: AbortSignal): Promise<void> {
-    if (this.label.suspendedEndAt === undefined) return;
-    const leftMs = this.label.suspendedEndAt - Date.now();
-    if (leftMs > 0) await this.connect(leftMs, { signal });
-    else if (this.label.onTimeout === "kill") await this.kill();
+  /** Resumes it if it is suspended, unless its time has run out. A failure is also a warning. */
+  async unsuspend(): Promise<void> {
+    if (!this.#suspended) return;
+    await this.#runExclusive(async () => this.#suspended && this.#resumeSuspended()).catch(
+      (error: unknown) => {
+        if (this.#gone) return;
+        if (!this.#owner.closing.aborted) this.#warn(`Cannot resume sandbox ${this.id}`, error);
+        throw error;
+      },
+    );
   }
 
   /** What its services have printed, and then what clients have done to it under this handler. */
@@ -187,10 +204,7 @@ export class E2bSandbox {
   }
 
   whileRunning<T>(work: (sandbox: Sandbox) => Promise<T>): Promise<T> {
-    return this.#runExclusive((running) => {
-      if (running) return work(running);
-      throw new HttpError(409, `Sandbox ${this.id} is paused`);
-    });
+    return this.#runExclusive(async (running) => work(running ?? (await this.#resumeSuspended())));
   }
 
   #runExclusive<T>(work: (running: Sandbox | null) => Promise<T>): Promise<T> {
@@ -206,10 +220,14 @@ export class E2bSandbox {
   /** As with a TTL, a failure is a warning, and the sandbox runs on until the next try. */
   async #timeOut(): Promise<void> {
     const sandbox = this.envd?.sandbox;
-    if (!sandbox) return;
-    await this.#expire(sandbox).catch((error: unknown) => {
-      if (!this.#gone) this.#warn(`Cannot stop sandbox ${this.id} at its timeout`, error);
-    });
+    try {
+      if (sandbox) await this.#expire(sandbox);
+      else if (this.#suspended) await this.#expireSuspended();
+    } catch (error) {
+      if (this.#gone) return;
+      this.#warn(`Cannot stop sandbox ${this.id} at its timeout`, error);
+      if (this.#suspended) this.#noteSuspension(Date.now() + TIMEOUT_RETRY_MS);
+    }
   }
 
   #expire(sandbox: Sandbox): Promise<void> {
@@ -233,8 +251,7 @@ export class E2bSandbox {
 
   /** Sets the timeout again of a sandbox that `error` has kept from stopping, and throws `error`. */
   async #keepRunning(sandbox: Sandbox, error: unknown): Promise<never> {
-    const leftMs = this.endAt.getTime() - Date.now();
-    await this.#setTimeout(sandbox, leftMs > 0 ? leftMs : TIMEOUT_RETRY_MS).catch(ignore);
+    await this.#setTimeout(sandbox, this.#leftMs || TIMEOUT_RETRY_MS).catch(ignore);
     throw error;
   }
 
@@ -258,18 +275,57 @@ export class E2bSandbox {
     await unwrap(sandbox.setMetadata(withLabel({}, this.label)));
   }
 
-  #endsWithin(ms: number): boolean {
-    return Date.now() + ms >= this.endAt.getTime();
+  get #leftMs(): number {
+    return Math.max(this.endAt.getTime() - Date.now(), 0);
   }
 
-  async #resume(timeoutMs: number, { reboot, signal }: Resuming): Promise<void> {
+  #endsWithin(ms: number): boolean {
+    return this.#leftMs <= ms;
+  }
+
+  async #resume(timeoutMs: number, { reboot, signal }: Resuming): Promise<Sandbox> {
     const o = { runtime: this.#owner.runtime, reboot: reboot || undefined, signal };
     const resume = (): Promise<Sandbox> => this.#forgetIfMissing(Sandbox.resume(this.id, o));
     const sandbox = await ((await this.#owner.mounts?.())?.resume(this, resume) ?? resume());
     this.run(sandbox, timeoutMs);
     await this.#setTimeout(sandbox, timeoutMs);
-    if (this.label.suspendedEndAt === undefined && !this.label.needsReboot) return;
-    await this.#relabel(sandbox, { suspendedEndAt: undefined, needsReboot: undefined });
+    if (this.label.suspendedEndAt !== undefined || this.label.needsReboot) {
+      await this.#relabel(sandbox, { suspendedEndAt: undefined, needsReboot: undefined });
+    }
+    return sandbox;
+  }
+
+  #resumeSuspended(): Promise<Sandbox> {
+    if (!this.#suspended) throw new HttpError(409, `Sandbox ${this.id} is paused`);
+    return this.#resume(this.#leftMs, { signal: this.#owner.closing });
+  }
+
+  /** It is paused already, so it only has to stop counting as suspended. */
+  async #pauseSuspended(): Promise<void> {
+    const { runtime } = this.#owner;
+    const paused = await this.#forgetIfMissing(Sandbox.get(this.id, { runtime }));
+    await this.#relabel(paused, { suspendedEndAt: undefined });
+    this.#noteSuspension(undefined);
+    this.endAt = new Date();
+  }
+
+  async #expireSuspended(): Promise<void> {
+    if (this.label.onTimeout === "pause") return this.#noteSuspension(undefined);
+    // Another handler on this home may have resumed it since its label was read.
+    const getting = this.#forgetIfMissing(Sandbox.get(this.id, { runtime: this.#owner.runtime }));
+    const paused = await getting.catch(ignoreCodes("invalid_state"));
+    const endAt = paused && splitLabel(paused.metadata)?.label.suspendedEndAt;
+    if (endAt === undefined || endAt > Date.now()) this.#noteSuspension(endAt);
+    else await this.#kill(null);
+  }
+
+  #noteSuspension(endAt: number | undefined): void {
+    this.#timer?.[Symbol.dispose]();
+    this.#timer = undefined;
+    this.#suspended = endAt !== undefined;
+    if (endAt === undefined) return;
+    this.endAt = new Date(endAt);
+    this.#startTimer(this.#leftMs);
   }
 
   async #setTimeout(sandbox: Sandbox, timeoutMs: number): Promise<void> {
@@ -280,12 +336,15 @@ export class E2bSandbox {
   #noteTimeout(timeoutMs: number): void {
     this.#timeoutMs = timeoutMs;
     this.endAt = new Date(Date.now() + timeoutMs);
-    if (lifetimeOf(this.label, timeoutMs).ttlMs !== undefined) return;
+    if (lifetimeOf(this.label, timeoutMs).ttlMs === undefined) this.#startTimer(timeoutMs);
+  }
+
+  #startTimer(ms: number): void {
     this.#timer?.[Symbol.dispose]();
-    const timer = startTimer(timeoutMs, () => {
-      // A call that was queued first may have set a new timeout.
+    // A call that was queued first may have set a new timeout.
+    const fire = (): void =>
       void this.#mutex(() => (this.#timer === timer ? this.#timeOut() : undefined));
-    });
+    const timer = startTimer(ms, fire, { unref: this.#suspended });
     this.#timer = timer;
   }
 
@@ -307,6 +366,7 @@ export class E2bSandbox {
 
   #forget(cleanup?: Promise<void>): void {
     this.#gone = true;
+    this.#noteSuspension(undefined);
     this.#owner.onGone(cleanup);
   }
 }

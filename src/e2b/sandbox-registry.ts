@@ -1,4 +1,6 @@
 import { randomBytes } from "node:crypto";
+import { availableParallelism } from "node:os";
+import pLimit from "p-limit";
 import { awaitAll, once } from "../common/async.js";
 import {
   Sandbox,
@@ -142,9 +144,10 @@ export class SandboxRegistry implements AsyncDisposable {
     await awaitAll([...this.#sandboxes.values()].map((each) => each.close(this.#options.onClose)));
   }
 
-  /** A sandbox that cannot go on, as for want of capacity, stays paused until its client connects. */
+  /** A sandbox that cannot go on, as for want of capacity, stays suspended until its next request. */
   async #load(): Promise<void> {
-    await Promise.allSettled((await this.list()).map((each) => each.unsuspend(this.closing)));
+    const limit = pLimit(Math.max(availableParallelism(), 2));
+    await Promise.allSettled((await this.list()).map((each) => limit(() => each.unsuspend())));
   }
 
   #track<T>(work: () => Promise<T>): Promise<T> {
@@ -171,10 +174,11 @@ export class SandboxRegistry implements AsyncDisposable {
     };
     const e2bSandbox = new E2bSandbox(info, {
       runtime: this.#runtime,
+      closing: this.closing,
       mounts: ours.label.volumeMounts && this.mounts,
       warn: this.warn,
       onGone: (cleanup) => {
-        this.#sandboxes.delete(id);
+        if (this.#sandboxes.get(id) === e2bSandbox) this.#sandboxes.delete(id);
         if (cleanup) void this.#track(() => cleanup);
       },
     });

@@ -4,6 +4,7 @@ import { once } from "node:events";
 import { text } from "node:stream/consumers";
 import { setImmediate } from "node:timers/promises";
 import { Sandbox } from "e2b";
+import { errAsync } from "neverthrow";
 import { afterEach, expect, onTestFinished, test, vi } from "vitest";
 import { ignore } from "../../src/common/async.js";
 import { AgentEnvError, Sandbox as Native, unwrap } from "../../src/index.js";
@@ -103,4 +104,29 @@ test("onClose: pause keeps a sandbox whose resume or pause is under way", async 
   await server.rest("POST", `/sandboxes/${sandbox.sandboxId}/pause`, {}).catch(ignore);
   await restarting;
   expect(await stateOf(sandbox)).toBe("paused");
+});
+
+test("a sandbox that does not resume after a restart is still served, and still times out", async () => {
+  await server.restart({ onClose: "pause" });
+  const create = () => Sandbox.create({ timeoutMs: 3600_000 });
+  const [used, forked, paused] = [await create(), await create(), await create()];
+  const [brief, { endAt }] = [await create(), await used.getInfo()];
+  await brief.setTimeout(20_000);
+  const resumes = vi.spyOn(Native, "resume").mockImplementation(() => errAsync(FULL));
+  await server.restart();
+  expect(await used.getInfo()).toMatchObject({ state: "paused", endAt });
+  expect(warnings()).toMatch(new RegExp(`${used.sandboxId}.*disk is full`));
+  await expect(used.files.read("/etc/passwd")).rejects.toThrow(/disk is full/);
+  expect(await paused.pause()).toBe(true);
+
+  resumes.mockRestore();
+  expect((await used.commands.run("echo back")).stdout).toBe("back\n");
+  expect(Math.abs(+(await used.getInfo()).endAt - +endAt)).toBeLessThan(60_000);
+  expect(await forked.fork()).toHaveLength(1);
+  await eventually(async () => {
+    const all = await unwrap(Native.list({ runtime: server.rig.runtime }));
+    expect(all.map(({ id }) => id)).not.toContain(brief.sandboxId);
+  });
+  await server.restart();
+  expect(await stateOf(paused)).toBe("paused");
 });
