@@ -30,6 +30,7 @@ interface Owner {
   mounts: (() => Promise<VolumeMounts>) | undefined;
   /** `cleanup` is what remains to be done after a crash. It never rejects. */
   onGone(cleanup?: Promise<void>): void;
+  onCrash(error: AgentEnvError): void;
   warn(warning: AgentEnvError): void;
 }
 
@@ -69,6 +70,8 @@ export class E2bSandbox {
   endAt: Date;
   /** Unknown for one that an earlier handler paused. */
   network: NetworkPolicy | undefined;
+  /** Why it crashed, if it has. */
+  crash: AgentEnvError | null = null;
   readonly #owner: Owner;
   readonly #mutex = pLimit(1);
   readonly #log = new Log();
@@ -111,8 +114,10 @@ export class E2bSandbox {
       if (this.#envd === envd) this.#envd = null;
       this.endAt = new Date();
       if (sandbox.state === "paused") return;
+      this.crash = sandbox.state === "crashed" ? sandbox.error : null;
+      if (this.crash) this.#owner.onCrash(this.crash);
       // E2B has no way back from a crash.
-      this.#forget(sandbox.state === "crashed" ? this.#end(sandbox) : undefined);
+      this.#forget(this.crash ? this.#end(sandbox) : undefined);
     };
     if (sandbox.state === "running") sandbox.once("state", stopped);
     else stopped();
@@ -133,8 +138,9 @@ export class E2bSandbox {
         if (!this.#gone) throw error;
       });
     }
-    if (!this.envd) throw notRunning(this.id);
-    return this.envd;
+    if (this.envd) return this.envd;
+    if (this.crash?.fault !== "host") throw notRunning(this.id);
+    throw new HttpError(500, `The host lost sandbox ${this.id}: ${this.crash.message}`);
   }
 
   /** Leaves it running with at least that long to go. True if it was paused. */
@@ -183,14 +189,12 @@ export class E2bSandbox {
     });
   }
 
-  /** Resumes it if it is suspended, unless its time has run out. A failure is also a warning. */
+  /** Resumes it if it is suspended, unless its time has run out. */
   async unsuspend(): Promise<void> {
     if (!this.#suspended) return;
     await this.#runExclusive(async () => this.#suspended && this.#resumeSuspended()).catch(
       (error: unknown) => {
-        if (this.#gone) return;
-        if (!this.#owner.closing.aborted) this.#warn(`Cannot resume sandbox ${this.id}`, error);
-        throw error;
+        if (!this.#gone) throw error;
       },
     );
   }

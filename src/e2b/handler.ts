@@ -5,7 +5,7 @@ import { pipeline } from "node:stream/promises";
 import { onAbort } from "../common/abort.js";
 import { awaitAll, ignore, once } from "../common/async.js";
 import { dispose } from "../common/cleanup.js";
-import { AgentEnvError, toAgentEnvError } from "../common/errors.js";
+import { AgentEnvError, toAgentEnvError, withSubject } from "../common/errors.js";
 import { safeEmit } from "../common/safe-emit.js";
 import { parseOptions } from "../common/validate.js";
 import { handleEnvd } from "./envd/routes.js";
@@ -15,6 +15,7 @@ import {
   discardBody,
   extendKeepAlive,
   header,
+  isHostFailure,
   notRunning,
   HttpError,
   sendError,
@@ -67,7 +68,14 @@ export function createE2bHandler(options: E2bOptions): E2bHandler {
   const mounts = async (): Promise<VolumeMounts> => (await services()).volumes.mounts;
   const warn = (warning: AgentEnvError): void =>
     void services().then(({ runtime }) => safeEmit(runtime, "warning", [warning]), ignore);
-  const sandboxes = new SandboxRegistry(o, closing.signal, mounts, warn);
+  const sandboxes = new SandboxRegistry(o, closing.signal, mounts, {
+    warn,
+    countCrash: metrics.countCrash,
+  });
+
+  function onError(thrown: unknown): void {
+    if (isHostFailure(thrown)) warn(withSubject("A client's request failed", thrown));
+  }
 
   function signalFor(connection: ServerResponse | Duplex): AbortSignal {
     if (closing.signal.aborted) throw new HttpError(503, "The server is closing");
@@ -84,7 +92,7 @@ export function createE2bHandler(options: E2bOptions): E2bHandler {
   }
 
   async function find(id: string): Promise<E2bSandbox> {
-    const e2bSandbox = (await sandboxes.known()).get(id);
+    const e2bSandbox = await sandboxes.target(id);
     if (!e2bSandbox) throw notRunning(id);
     return e2bSandbox;
   }
@@ -93,7 +101,7 @@ export function createE2bHandler(options: E2bOptions): E2bHandler {
   async function findByToken(request: IncomingMessage): Promise<E2bSandbox | undefined> {
     const token = header(request, "x-access-token");
     if (token === undefined || header(request, "x-api-key") !== undefined) return undefined;
-    const all = [...(await sandboxes.known()).values()];
+    const all = await sandboxes.targets();
     const found = all.find(({ tokens }) => matchesSecret(token, tokens.access));
     if (!found) throw notRunning("");
     return found;
@@ -103,7 +111,7 @@ export function createE2bHandler(options: E2bOptions): E2bHandler {
     const nameRoute = metrics.timeRequest(response);
     if (!request.url?.startsWith("/")) throw new HttpError(400, "The path must start with /");
     const url = new URL(`http://server${request.url}`);
-    const exchange: HttpExchange = { request, response, url, signal: signalFor(response) };
+    const exchange: HttpExchange = { request, response, url, signal: signalFor(response), onError };
     const target = targetOf(request);
     const e2bSandbox = target ? await find(target.id) : await findByToken(request);
     if (e2bSandbox && target && target.port !== ENVD_PORT) {
@@ -115,7 +123,7 @@ export function createE2bHandler(options: E2bOptions): E2bHandler {
 
     nameRoute("envd");
     if (isSigned) {
-      const candidates = e2bSandbox ? [e2bSandbox] : (await sandboxes.known()).values();
+      const candidates = e2bSandbox ? [e2bSandbox] : await sandboxes.targets();
       const operation = request.method === "POST" ? "write" : "read";
       return handleEnvd(exchange, signerOf(url, operation, candidates));
     }
@@ -190,13 +198,17 @@ export function createE2bHandler(options: E2bOptions): E2bHandler {
   const listener = (request: IncomingMessage, response: ServerResponse): void => {
     extendKeepAlive(request, response);
     void answer(request, response)
-      .catch((error: unknown) => sendError(response, error))
+      .catch((error: unknown) => {
+        if (!response.destroyed) onError(error);
+        sendError(response, error);
+      })
       .finally(() => discardBody(request));
   };
   return Object.assign(listener, {
     upgrade(request: IncomingMessage, socket: Duplex, head: Buffer): void {
       socket.on("error", ignore);
       upgrade(request, socket, head).catch((error: unknown) => {
+        onError(error);
         const { status, message } = toHttpError(error);
         const reply = `HTTP/1.1 ${status} ${STATUS_CODES[status]}\r\nconnection: close\r\n\r\n`;
         socket.end(reply + JSON.stringify({ code: status, message }), () => socket.destroy());

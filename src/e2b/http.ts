@@ -12,6 +12,8 @@ export interface HttpExchange {
   url: URL;
   /** Aborted when the reply has ended, or the client has gone. */
   signal: AbortSignal;
+  /** Called with what the request fails with, so that the operator learns of the host's failures. */
+  onError(this: void, thrown: unknown): void;
 }
 
 /** A failure whose HTTP status the SDKs act on. */
@@ -44,17 +46,21 @@ const STATUS: Partial<Record<ErrorCode, number>> = {
   capacity: 429,
   interrupted: 502,
   guest_crashed: 502,
-  vmm_lost: 502,
-  snapshot_lost: 502,
   unavailable: 503,
   no_space: 507,
 };
 
-function statusOf({ code, fault }: AgentEnvError): number | undefined {
-  // The SDKs read 429 and 503 as the service's trouble, to be waited out, and 403 as the client's.
+/** A lack of capacity is no failure: the client has only to wait. */
+export function isHostFailure(thrown: unknown): thrown is AgentEnvError {
+  return thrown instanceof AgentEnvError && thrown.fault === "host" && thrown.code !== "capacity";
+}
+
+function statusOf(error: AgentEnvError): number | undefined {
+  const { code, fault } = error;
+  // The SDKs read 429 and 503 as the service's trouble, to be waited out.
   if (fault === "guest" && (code === "capacity" || code === "unavailable")) return 409;
-  if (fault === "host" && code === "permission_denied") return 500;
-  return STATUS[code];
+  // They raise a timeout for a 502, and blame the client or its sandbox for a 403 or a 507.
+  return isHostFailure(error) ? 500 : STATUS[code];
 }
 
 export function toHttpError(thrown: unknown): HttpError {

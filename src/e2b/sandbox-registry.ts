@@ -1,12 +1,15 @@
 import { randomBytes } from "node:crypto";
 import { availableParallelism } from "node:os";
+import { LRUCache } from "lru-cache";
 import pLimit from "p-limit";
 import { awaitAll, once } from "../common/async.js";
+import { withSubject } from "../common/errors.js";
 import {
   Sandbox,
   unwrap,
   type AgentEnvError,
   type Drive,
+  type Fault,
   type NetworkPolicy,
   type Runtime,
   type Snapshot,
@@ -37,11 +40,22 @@ export interface NewSandbox {
   network: NetworkPolicy;
 }
 
+/** Beyond these, a sandbox that the host has lost is simply not found. */
+const MAX_LOST = 1000;
+
+/** What the operator is told. */
+interface Reporter {
+  warn(this: void, warning: AgentEnvError): void;
+  countCrash(fault: Fault): void;
+}
+
 /** The sandboxes that clients can see: those running here, and those that a handler paused. */
 export class SandboxRegistry implements AsyncDisposable {
   readonly #options: E2bOptions;
   readonly #runtime: Runtime | undefined;
   readonly #sandboxes = new Map<string, E2bSandbox>();
+  /** Those that crashed by the host's fault. Calls into them fail with the cause. */
+  readonly #lost = new LRUCache<string, E2bSandbox>({ max: MAX_LOST });
   readonly #loaded = once(() => this.#track(() => this.#load()));
   /** Starts, and the clean-up after crashes. */
   readonly #pending = new Set<Promise<unknown>>();
@@ -50,7 +64,7 @@ export class SandboxRegistry implements AsyncDisposable {
     options: E2bOptions,
     private readonly closing: AbortSignal,
     private readonly mounts: () => Promise<VolumeMounts>,
-    private readonly warn: (warning: AgentEnvError) => void,
+    private readonly reporter: Reporter,
   ) {
     this.#options = options;
     this.#runtime = options.runtime;
@@ -60,6 +74,16 @@ export class SandboxRegistry implements AsyncDisposable {
   async known(): Promise<ReadonlyMap<string, E2bSandbox>> {
     await this.#loaded();
     return this.#sandboxes;
+  }
+
+  /** The sandbox that a call into a guest is for. */
+  async target(id: string): Promise<E2bSandbox | undefined> {
+    return (await this.known()).get(id) ?? this.#lost.get(id);
+  }
+
+  /** All that `target` can give. */
+  async targets(): Promise<E2bSandbox[]> {
+    return [...(await this.known()).values(), ...this.#lost.values()];
   }
 
   /** `fresh` makes sure that a paused one is still there. A call that acts on it finds out anyway. */
@@ -147,7 +171,12 @@ export class SandboxRegistry implements AsyncDisposable {
   /** A sandbox that cannot go on, as for want of capacity, stays suspended until its next request. */
   async #load(): Promise<void> {
     const limit = pLimit(Math.max(availableParallelism(), 2));
-    await Promise.allSettled((await this.list()).map((each) => limit(() => each.unsuspend())));
+    const unsuspend = (each: E2bSandbox): Promise<void> =>
+      each.unsuspend().catch((error: unknown) => {
+        if (this.closing.aborted) return;
+        this.reporter.warn(withSubject(`Cannot resume sandbox ${each.id}`, error));
+      });
+    await Promise.all((await this.list()).map((each) => limit(unsuspend, each)));
   }
 
   #track<T>(work: () => Promise<T>): Promise<T> {
@@ -176,7 +205,13 @@ export class SandboxRegistry implements AsyncDisposable {
       runtime: this.#runtime,
       closing: this.closing,
       mounts: ours.label.volumeMounts && this.mounts,
-      warn: this.warn,
+      warn: this.reporter.warn,
+      onCrash: (error) => {
+        this.reporter.countCrash(error.fault);
+        if (error.fault !== "host") return;
+        this.#lost.set(id, e2bSandbox);
+        this.reporter.warn(withSubject(`Sandbox ${id} crashed`, error));
+      },
       onGone: (cleanup) => {
         if (this.#sandboxes.get(id) === e2bSandbox) this.#sandboxes.delete(id);
         if (cleanup) void this.#track(() => cleanup);

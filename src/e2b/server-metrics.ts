@@ -1,6 +1,7 @@
 /** What `/metrics` tells Prometheus. */
 import type { ServerResponse } from "node:http";
 import { Counter, Gauge, Histogram, Registry } from "prom-client";
+import type { Fault } from "../index.js";
 import type { E2bSandbox } from "./e2b-sandbox.js";
 
 function stateOf({ envd }: E2bSandbox): string {
@@ -23,12 +24,23 @@ export class ServerMetrics {
     labelNames: ["status"],
     registers: [this.#registry],
   });
+  readonly #crashes = new Counter({
+    name: "agentenv_e2b_crashes_total",
+    help: "Clients' sandboxes that have crashed",
+    labelNames: ["fault"],
+    registers: [this.#registry],
+  });
   readonly #sandboxes = new Gauge({
     name: "agentenv_e2b_sandboxes",
     help: "Clients' sandboxes",
     labelNames: ["state"],
     registers: [this.#registry],
   });
+
+  constructor() {
+    // Prometheus sees no increase in a series that first appears at 1.
+    for (const fault of ["guest", "host"]) this.#crashes.inc({ fault }, 0);
+  }
 
   /** The caller names the route once it is known, and never with text from the request. */
   timeRequest(response: ServerResponse): (route: string) => void {
@@ -42,6 +54,8 @@ export class ServerMetrics {
   }
 
   readonly countBuild = (status: string): void => this.#builds.inc({ status });
+
+  readonly countCrash = (fault: Fault): void => this.#crashes.inc({ fault });
 
   async send(response: ServerResponse, sandboxes: Iterable<E2bSandbox>): Promise<void> {
     for (const state of ["running", "asleep", "paused"]) this.#sandboxes.set({ state }, 0);

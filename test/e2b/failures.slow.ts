@@ -116,7 +116,7 @@ test("a sandbox that does not resume after a restart is still served, and still 
   await server.restart();
   expect(await used.getInfo()).toMatchObject({ state: "paused", endAt });
   expect(warnings()).toMatch(new RegExp(`${used.sandboxId}.*disk is full`));
-  await expect(used.files.read("/etc/passwd")).rejects.toThrow(/disk is full/);
+  await expect(used.commands.run("true")).rejects.toThrow(/disk is full/);
   expect(await paused.pause()).toBe(true);
 
   resumes.mockRestore();

@@ -1,7 +1,8 @@
 import { Sandbox, SandboxNotFoundError, Template } from "e2b";
 import { afterEach, describe, expect, it } from "vitest";
 import { Sandbox as Native, unwrap } from "../../src/index.js";
-import { eventually, transcript, useServer } from "./server.js";
+import { vmmPid } from "../support/rig.js";
+import { API_KEY, eventually, transcript, useServer } from "./server.js";
 
 const server = useServer();
 
@@ -94,6 +95,23 @@ describe("a sandbox", () => {
     await eventually(async () =>
       expect(await unwrap(Native.list({ runtime: server.rig.runtime }))).toEqual([]),
     );
+  });
+
+  it("reports a failure of the host as that, and not as a timeout", async () => {
+    const { runtime, warnings } = server.rig;
+    const box = await Sandbox.create();
+    const sleeper = await box.commands.run("sleep 600", { background: true });
+    process.kill(vmmPid(runtime, { id: box.sandboxId } as Native), "SIGKILL");
+    const hostFailure = { name: "SandboxError", message: expect.stringContaining("SIGKILL") };
+    await expect(sleeper.wait()).rejects.toMatchObject(hostFailure);
+    await expect(box.commands.run("true")).rejects.toMatchObject(hostFailure);
+    await expect(box.files.read("/etc/passwd")).rejects.toMatchObject(hostFailure);
+    expect(await box.isRunning()).toBe(false);
+
+    expect(warnings.find(({ code }) => code === "vmm_lost")?.message).toContain(box.sandboxId);
+    const metrics = await server.send("/metrics", { headers: { "x-api-key": API_KEY } });
+    expect(metrics.text).toContain('agentenv_e2b_crashes_total{fault="host"} 1');
+    await eventually(async () => expect(await unwrap(Native.list({ runtime }))).toEqual([]));
   });
 
   it("forks, without disturbing its commands", async () => {

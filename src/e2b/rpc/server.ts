@@ -47,7 +47,8 @@ export type Implementation<S extends Service, Context> = {
 /** One request, as it passes through the library's router. */
 interface RpcContext<Context> {
   exchange: HttpExchange;
-  context: Context;
+  /** The client gets a rejection as the error of its call. */
+  context: Promise<Context>;
   /** Goes out in place of the empty reply that the router was given. */
   list?: ChunkedList;
 }
@@ -96,13 +97,18 @@ function timeoutOf({ request }: HttpExchange): number | undefined {
 export function serve<S extends Service, Context extends object>(
   service: S,
   implementation: Implementation<S, Context>,
-): Map<string, (exchange: HttpExchange, context: Context) => Promise<void>> {
+): Map<string, (exchange: HttpExchange, context: Promise<Context>) => Promise<void>> {
   const key = createContextKey<RpcContext<Context>>(undefined as never);
-  const callOf = ({ values, signal }: HandlerContext): Call<Context> => {
+  const callOf = async ({ values, signal }: HandlerContext): Promise<Call<Context>> => {
     const { exchange, context } = values.get(key);
     const seconds = Number(header(exchange.request, "keepalive-ping-interval"));
     const keepaliveS = seconds >= 1 ? Math.min(seconds, DEFAULT_KEEPALIVE_S) : DEFAULT_KEEPALIVE_S;
-    return { ...context, signal, timeoutMs: timeoutOf(exchange), keepaliveMs: keepaliveS * 1000 };
+    const times = { timeoutMs: timeoutOf(exchange), keepaliveMs: keepaliveS * 1000 };
+    return { ...(await context), signal, ...times };
+  };
+  const failureOf = (thrown: unknown, { values, signal }: HandlerContext): ConnectError => {
+    if (!signal.aborted) values.get(key).exchange.onError(thrown);
+    return toConnectError(thrown, signal);
   };
 
   const router = createConnectRouter({
@@ -115,19 +121,19 @@ export function serve<S extends Service, Context extends object>(
     const run = implementation[method.name] as (input: unknown, call: Call<Context>) => unknown;
     async function answer(input: unknown, handling: HandlerContext): Promise<unknown> {
       try {
-        const reply = await run(input, callOf(handling));
+        const reply = await run(input, await callOf(handling));
         if (!(reply instanceof ChunkedList)) return reply;
         handling.values.get(key).list = reply;
         return {};
       } catch (error) {
-        throw toConnectError(error, handling.signal);
+        throw failureOf(error, handling);
       }
     }
     async function* stream(input: unknown, handling: HandlerContext): AsyncGenerator<unknown> {
       try {
-        yield* run(input, callOf(handling)) as AsyncIterable<unknown>;
+        yield* run(input, await callOf(handling)) as AsyncIterable<unknown>;
       } catch (error) {
-        if (!hasCode(error, "interrupted")) throw toConnectError(error, handling.signal);
+        if (!hasCode(error, "interrupted")) throw failureOf(error, handling);
         // Older SDKs use these words for a reset HTTP/2 stream, and clients match them.
         const message = "The sandbox was killed or reached its end of life, or it was paused";
         throw new ConnectError(message, Code.Unavailable);
