@@ -8,6 +8,7 @@ import { errAsync } from "neverthrow";
 import { afterEach, expect, onTestFinished, test, vi } from "vitest";
 import { ignore } from "../../src/common/async.js";
 import { AgentEnvError, Sandbox as Native, unwrap } from "../../src/index.js";
+import type { SandboxStateMachine } from "../../src/machine/state-machine.js";
 import { eventually, useServer } from "./server.js";
 
 const server = useServer();
@@ -129,4 +130,17 @@ test("a sandbox that does not resume after a restart is still served, and still 
   });
   await server.restart();
   expect(await stateOf(paused)).toBe("paused");
+});
+
+test("sampling a sandbox's metrics lets it fall asleep", async () => {
+  // Longer than the time between two readings.
+  await server.restart({ sleepAfterMs: 7000 });
+  const sandbox = await Sandbox.create();
+  await sandbox.getMetrics();
+  const machine = server.rig.runtime.engine.claimed.get(sandbox.sandboxId) as SandboxStateMachine;
+  await vi.waitFor(() => expect(machine.asleep).toBe(true), { timeout: 60_000 });
+  const samples = await sandbox.getMetrics();
+  expect(samples.length).toBeGreaterThan(1);
+  expect(samples.every(({ memCache }) => memCache > 0)).toBe(true);
+  expect(machine.asleep).toBe(true);
 });

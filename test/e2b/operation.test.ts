@@ -122,6 +122,8 @@ test("idle sandboxes sleep, and clients do not notice", async () => {
     expect(await metric('agentenv_e2b_sandboxes{state="asleep"}')).toBe(1),
   );
   expect([(await sandbox.getInfo()).state, await sandbox.isRunning()]).toEqual(["running", true]);
+  await sandbox.getMetrics();
+  expect(await metric('agentenv_e2b_sandboxes{state="asleep"}')).toBe(1);
   expect(await run(sandbox, BOOT_ID)).toBe(before);
   await server.restart();
 });
