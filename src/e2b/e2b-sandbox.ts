@@ -79,7 +79,6 @@ export class E2bSandbox {
   #timer: Disposable | undefined;
   #gone = false;
   #suspended = false;
-  #timeoutMs = DEFAULT_TIMEOUT_MS;
 
   /** It is paused until `run` is called. */
   constructor(info: E2bSandboxInfo, owner: Owner) {
@@ -127,7 +126,7 @@ export class E2bSandbox {
   async ensureRunning(signal: AbortSignal): Promise<EnvdState> {
     await this.unsuspend();
     if (this.label.autoResume && (!this.envd || this.#endsWithin(0))) {
-      const timeoutMs = Math.max(this.#timeoutMs, DEFAULT_TIMEOUT_MS);
+      const timeoutMs = Math.max(this.label.timeoutMs ?? 0, DEFAULT_TIMEOUT_MS);
       await this.#runExclusive(async (running) => {
         if (running) return;
         // As on E2B, mere traffic never causes a reboot.
@@ -338,7 +337,6 @@ export class E2bSandbox {
   }
 
   #noteTimeout(timeoutMs: number): void {
-    this.#timeoutMs = timeoutMs;
     this.endAt = new Date(Date.now() + timeoutMs);
     if (lifetimeOf(this.label, timeoutMs).ttlMs === undefined) this.#startTimer(timeoutMs);
   }

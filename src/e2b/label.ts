@@ -37,6 +37,8 @@ const labelSchema = z.object({
   /** When it would have timed out, if a closing handler paused it. In milliseconds since 1970. */
   suspendedEndAt: z.number().optional(),
   autoResume: z.boolean(),
+  /** The timeout that it was created with, which each auto-resume sets again. Older labels lack it. */
+  timeoutMs: z.number().optional(),
   /** Set while it is paused without its memory, if it has `autoResume`. */
   needsReboot: z.boolean().optional(),
   allowPublicTraffic: z.boolean(),

@@ -117,6 +117,7 @@ export class SandboxRegistry implements AsyncDisposable {
     const label = {
       version: 1 as const,
       ...settings,
+      timeoutMs,
       salt,
       vcpus,
       memoryMiB,

@@ -130,13 +130,20 @@ describe("a sandbox", () => {
   it("outlives the handler if it was paused or pauses, with the same token", async () => {
     const [paused, pausing, plain] = await Promise.all([
       Sandbox.create({ metadata: { n: "1" } }),
-      Sandbox.create({ lifecycle: { onTimeout: "pause", autoResume: true } }),
+      Sandbox.create({ timeoutMs: 3600_000, lifecycle: { onTimeout: "pause", autoResume: true } }),
       Sandbox.create(),
     ]);
     await pausing.files.write("note", "kept");
     await paused.pause();
     await server.restart();
+    // Each auto-resume gives it the timeout that it was created with.
+    const hoursLeft = async () => (+(await pausing.getInfo()).endAt - Date.now()) / 3600_000;
     expect(await pausing.files.read("note")).toBe("kept");
+    expect(await hoursLeft()).toBeCloseTo(1, 1);
+    await pausing.setTimeout(7200_000);
+    await pausing.pause();
+    expect(await pausing.isRunning()).toBe(true);
+    expect(await hoursLeft()).toBeCloseTo(1, 1);
     expect(await plain.isRunning()).toBe(false);
     expect(await paused.getInfo()).toMatchObject({ state: "paused", metadata: { n: "1" } });
 
