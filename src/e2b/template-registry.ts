@@ -7,6 +7,7 @@ import { DEFAULT_TAG, taggedNameSchema, templateIdOf } from "./builds/names.js";
 import { HttpError } from "./http.js";
 import { defaultsIn, metadataFor, type CommandDefaults } from "./label.js";
 import type { E2bOptions, TemplateChoice } from "./options.js";
+import { deleteWithResized } from "./resize.js";
 
 /** What a sandbox or a build starts from. */
 export interface Origin {
@@ -117,7 +118,7 @@ export class TemplateRegistry {
   }
 
   async #delete(doomed: ClientSnapshot[]): Promise<void> {
-    for (const { snapshot } of doomed) await unwrap(snapshot.delete()).catch(ignoreNotFound);
+    for (const { snapshot } of doomed) await deleteWithResized(snapshot);
   }
 
   async #built(reference: string): Promise<FinishedBuild | undefined> {

@@ -1,12 +1,15 @@
 /** Sizes that clients ask for. Each new one boots a kernel. */
 import { Sandbox, Template } from "e2b";
 import { expect, test } from "vitest";
+import { Template as NativeTemplate, unwrap } from "../../src/index.js";
 import { useServer } from "./server.js";
 
 const server = useServer();
 
 const numberFrom = async (sandbox: Sandbox, command: string) =>
   Number((await sandbox.commands.run(command)).stdout);
+const templateIds = async () =>
+  (await unwrap(NativeTemplate.list({ runtime: server.rig.runtime }))).map(({ id }) => id);
 
 test("minFreeDiskMb grows a template's disk, and keeps its files and its start command", async () => {
   const steps = Template()
@@ -18,6 +21,11 @@ test("minFreeDiskMb grows a template's disk, and keeps its files and its start c
   expect(await numberFrom(sandbox, "df -Pm / | awk 'NR == 2 { print $4 }'")).toBeGreaterThan(1500);
   expect(await numberFrom(sandbox, "cat kept")).toBe(7);
   expect(await numberFrom(sandbox, "ps | grep -c '[s]leep 9999'")).toBe(1);
+
+  await server.rest("POST", "/v2/sandboxes", { templateID: "roomy", cpuCount: 2 });
+  expect(await templateIds()).toHaveLength(3);
+  await server.rest("DELETE", "/templates/roomy");
+  expect(await templateIds()).toEqual([server.rig.template.id]);
 });
 
 test("cpuCount and memoryMB at create resize a snapshot, which keeps its files and variables", async () => {
@@ -37,4 +45,8 @@ test("cpuCount and memoryMB at create resize a snapshot, which keeps its files a
   const connect = (body: object) => server.rest("POST", `/v2/sandboxes/${sandboxID}/connect`, body);
   expect((await connect(size)).status).toBe(200);
   expect((await connect({ cpuCount: 4 })).status).toBe(501);
+
+  await Sandbox.deleteSnapshot(templateID);
+  expect(await templateIds()).toEqual([server.rig.template.id]);
+  expect(await numberFrom(sandbox, "cat kept")).toBe(7);
 });

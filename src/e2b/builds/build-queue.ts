@@ -2,6 +2,7 @@
 import { availableParallelism } from "node:os";
 import pLimit from "p-limit";
 import { abortable, acquireSlot } from "../../common/abort.js";
+import { Cleanup } from "../../common/cleanup.js";
 import { Template, unwrap, type BuildOptions, type Runtime } from "../../index.js";
 import { HttpError } from "../http.js";
 import type { TemplateRegistry } from "../template-registry.js";
@@ -138,7 +139,10 @@ export class BuildQueue implements AsyncDisposable {
     const named = nameInHome({ name, buildId });
     if (minFreeDiskMiB === 0) await unwrap(plan.builder.build({ ...options, name: named }));
     else {
-      const built = await unwrap(plan.builder.build(options));
+      // With a name it is this build's own, so no other build is using it when it is deleted.
+      const built = await unwrap(plan.builder.build({ ...options, name: `${named}/ungrown` }));
+      await using cleanup = new Cleanup();
+      cleanup.defer(() => runtime.warnOnFailure(`delete ${built.id}`, unwrap(built.delete())));
       // Each size needs a boot of its own, so sizes are few. Free space costs the host nothing.
       const grownMiB = 2 ** Math.ceil(Math.log2(built.diskMiB + minFreeDiskMiB));
       await unwrap(Template.from(built).build({ ...shared, diskMiB: grownMiB, name: named }));

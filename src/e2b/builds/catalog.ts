@@ -9,6 +9,7 @@ import { ignoreErrno, ignoreNotFound } from "../../common/errors.js";
 import { syncPath, writeFileAtomically } from "../../common/files.js";
 import { Snapshot, unwrap, type Runtime } from "../../index.js";
 import { defaultsSchema } from "../label.js";
+import { deleteWithResized } from "../resize.js";
 import { buildIdSchema } from "./names.js";
 
 const buildSchema = z.object({
@@ -122,7 +123,7 @@ export class BuildCatalog {
   }
 
   async #deleteBuild({ templateId, buildId, snapshot }: FinishedBuild): Promise<void> {
-    await unwrap(snapshot.delete()).catch(ignoreNotFound);
+    await deleteWithResized(snapshot);
     await rm(this.#path(templateId, "builds", buildId), { force: true });
   }
 

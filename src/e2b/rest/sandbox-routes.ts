@@ -1,9 +1,10 @@
 /** The lives of sandboxes and snapshots. */
-import { Template, unwrap, type NetworkPolicy, type Snapshot } from "../../index.js";
+import { unwrap, type NetworkPolicy, type Snapshot } from "../../index.js";
 import type { E2bSandbox } from "../e2b-sandbox.js";
 import { toPolicy, type Egress } from "../egress.js";
 import { readJson, readQuery, HttpError, unsupported } from "../http.js";
 import { logQuery, searchLog } from "../log.js";
+import { resize } from "../resize.js";
 import { hasName } from "../template-registry.js";
 import { page } from "./page.js";
 import * as given from "./requests.js";
@@ -20,7 +21,6 @@ function policyFor(
   throw new HttpError(403, "allowOut cannot be used: this server keeps its sandboxes offline");
 }
 
-/** At another size than its own, a snapshot's disk boots afresh. */
 async function resized(
   { runtime, offline, signal }: Request,
   from: Snapshot,
@@ -34,7 +34,7 @@ async function resized(
     signal,
     network: offline ? ("off" as const) : undefined,
   };
-  return (await unwrap(Template.from(from).build(options))).snapshot;
+  return resize(from, options);
 }
 
 /** The copy's drive would be a second writer's, and would never be saved. */
