@@ -25,6 +25,7 @@ export interface E2bSandboxInfo {
 
 interface Owner {
   runtime: Runtime | undefined;
+  offline: boolean | undefined;
   closing: AbortSignal;
   /** Only for a sandbox that has volumes. */
   mounts: (() => Promise<VolumeMounts>) | undefined;
@@ -290,12 +291,22 @@ export class E2bSandbox {
     const o = { runtime: this.#owner.runtime, reboot: reboot || undefined, signal };
     const resume = (): Promise<Sandbox> => this.#forgetIfMissing(Sandbox.resume(this.id, o));
     const sandbox = await ((await this.#owner.mounts?.())?.resume(this, resume) ?? resume());
+    if (this.#owner.offline) await this.#takeOffline(sandbox);
     this.run(sandbox, timeoutMs);
     await this.#setTimeout(sandbox, timeoutMs);
     if (this.label.suspendedEndAt !== undefined || this.label.needsReboot) {
       await this.#relabel(sandbox, { suspendedEndAt: undefined, needsReboot: undefined });
     }
     return sandbox;
+  }
+
+  /** A resume restores the policy of the pause, which an online server may have set. */
+  async #takeOffline(sandbox: Sandbox): Promise<void> {
+    await unwrap(sandbox.setNetwork("off")).catch(async (error: unknown) => {
+      await this.#end(sandbox);
+      throw error;
+    });
+    this.network = "off";
   }
 
   #resumeSuspended(): Promise<Sandbox> {

@@ -204,6 +204,7 @@ export class SandboxRegistry implements AsyncDisposable {
     };
     const e2bSandbox = new E2bSandbox(info, {
       runtime: this.#runtime,
+      offline: this.#options.offline,
       closing: this.closing,
       mounts: ours.label.volumeMounts && this.mounts,
       warn: this.reporter.warn,

@@ -144,3 +144,14 @@ test("sampling a sandbox's metrics lets it fall asleep", async () => {
   expect(samples.every(({ memCache }) => memCache > 0)).toBe(true);
   expect(machine.asleep).toBe(true);
 });
+
+test("an offline server turns off the network of a sandbox that was paused online", async () => {
+  await server.restart({ offline: false });
+  const sandbox = await Sandbox.create();
+  await sandbox.pause();
+  await server.restart({ offline: true });
+  await (await sandbox.connect()).fork();
+  const all = await unwrap(Native.list({ runtime: server.rig.runtime }));
+  expect(all.map(({ network }) => network)).toEqual(["off", "off"]);
+  expect((await sandbox.commands.run("ip route")).stdout).not.toContain("default");
+});

@@ -50,3 +50,19 @@ test("cpuCount and memoryMB at create resize a snapshot, which keeps its files a
   expect(await templateIds()).toEqual([server.rig.template.id]);
   expect(await numberFrom(sandbox, "cat kept")).toBe(7);
 });
+
+test("a resized template's start command has only the network that the request allows", async () => {
+  const service = NativeTemplate.from(server.rig.template).start(
+    "ip route > /routes; touch /dev/shm/ready; exec sleep 9999",
+    { ready: "test -e /dev/shm/ready" },
+  );
+  const templates = { service: await unwrap(service.build({ network: "off" })) };
+  await server.restart({ offline: false, templates });
+  const routesAtStart = async (network: object) => {
+    const body = { templateID: "service", cpuCount: 2, memoryMB: 768, ...network };
+    const { sandboxID } = (await server.rest("POST", "/v2/sandboxes", body)).json();
+    return (await Sandbox.connect(sandboxID)).files.read("/routes");
+  };
+  expect(await routesAtStart({})).toContain("default");
+  expect(await routesAtStart({ allow_internet_access: false })).not.toContain("default");
+});

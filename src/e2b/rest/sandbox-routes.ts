@@ -21,20 +21,15 @@ function policyFor(
   throw new HttpError(403, "allowOut cannot be used: this server keeps its sandboxes offline");
 }
 
+/** Its services start again, with the network that the sandbox is to have. */
 async function resized(
-  { runtime, offline, signal }: Request,
+  { runtime, signal }: Request,
   from: Snapshot,
   { cpuCount: vcpus = from.vcpus, memoryMB: memoryMiB = from.memoryMiB }: given.Size,
+  network: NetworkPolicy,
 ): Promise<Snapshot> {
   if (vcpus === from.vcpus && memoryMiB === from.memoryMiB) return from;
-  const options = {
-    vcpus,
-    memoryMiB,
-    runtime,
-    signal,
-    network: offline ? ("off" as const) : undefined,
-  };
-  return resize(from, options);
+  return resize(from, { vcpus, memoryMiB, network, runtime, signal });
 }
 
 /** The copy's drive would be a second writer's, and would never be saved. */
@@ -57,7 +52,7 @@ const create: Route = async (r) => {
   const volumeMounts =
     body.volumeMounts.length > 0 ? await r.volumes.resolve(body.volumeMounts) : undefined;
   const { snapshot, templateId, defaults } = await r.templates.get(body.templateID, body.metadata);
-  const from = await resized(r, snapshot, body);
+  const from = await resized(r, snapshot, body, network);
   const settings = {
     templateId,
     defaults,
