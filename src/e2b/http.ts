@@ -59,6 +59,7 @@ function statusOf(error: AgentEnvError): number | undefined {
   const { code, fault } = error;
   // The SDKs read 429 and 503 as the service's trouble, to be waited out.
   if (fault === "guest" && (code === "capacity" || code === "unavailable")) return 409;
+  if (fault === "host" && code === "unavailable") return 503;
   // They raise a timeout for a 502, and blame the client or its sandbox for a 403 or a 507.
   return isHostFailure(error) ? 500 : STATUS[code];
 }

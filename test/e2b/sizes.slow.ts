@@ -1,7 +1,7 @@
 /** Sizes that clients ask for. Each new one boots a kernel. */
 import { Sandbox, Template } from "e2b";
 import { expect, test } from "vitest";
-import { Template as NativeTemplate, unwrap } from "../../src/index.js";
+import { Snapshot, Template as NativeTemplate, unwrap } from "../../src/index.js";
 import { useServer } from "./server.js";
 
 const server = useServer();
@@ -46,8 +46,10 @@ test("cpuCount and memoryMB at create resize a snapshot, which keeps its files a
   expect((await connect(size)).status).toBe(200);
   expect((await connect({ cpuCount: 4 })).status).toBe(501);
 
+  const stored = await unwrap(Snapshot.list({ runtime: server.rig.runtime }));
+  const operators = await unwrap(NativeTemplate.from(stored[0]!).build({ network: "off" }));
   await Sandbox.deleteSnapshot(templateID);
-  expect(await templateIds()).toEqual([server.rig.template.id]);
+  expect(await templateIds()).toEqual([server.rig.template.id, operators.id]);
   expect(await numberFrom(sandbox, "cat kept")).toBe(7);
 });
 

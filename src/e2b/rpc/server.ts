@@ -15,7 +15,7 @@ import {
 import { MAX_TIMER_MS } from "../../common/async.js";
 import { hasCode } from "../../common/errors.js";
 import { MiB } from "../../common/units.js";
-import { bodyOf, header, toHttpError, type HttpExchange } from "../http.js";
+import { bodyOf, header, isHostFailure, toHttpError, type HttpExchange } from "../http.js";
 import { describe, type Decoded, type Init, type Method, type Service } from "./describe.js";
 import { ChunkedList } from "./long-list.js";
 
@@ -77,7 +77,9 @@ function toConnectError(thrown: unknown, signal: AbortSignal): ConnectError {
   if (signal.aborted) return ConnectError.from(signal.reason, Code.Canceled);
   const { status, message } = toHttpError(thrown);
   if (hasCode(thrown, "already_exists")) return new ConnectError(message, Code.AlreadyExists);
-  return new ConnectError(message, CODES[status] ?? Code.Internal);
+  // The SDKs raise a timeout for `Unavailable`, as if the command had been too slow.
+  const code = isHostFailure(thrown) ? undefined : CODES[status];
+  return new ConnectError(message, code ?? Code.Internal);
 }
 
 /** Until a server stream begins, only the library's limit on a request gives `ResourceExhausted`. */
