@@ -17,7 +17,7 @@ const image = new Layout(scratch.folder({})).image("one", [busyboxLayer()], {
   WorkingDir: "/home/app",
 });
 const profiles = tar([
-  { name: "etc/profile", data: "export PATH=/usr/bin:/bin\nPATH=$PATH:/added" },
+  { name: "etc/profile", data: "export PATH=/usr/local/bin:/bin\nexport PATH=$PATH:/added" },
   { name: "etc/skel/.profile", data: "FROM_SKELETON=yes" },
 ]);
 const withProfile = new Layout(scratch.folder({})).image("one", [busyboxLayer(), profiles], {

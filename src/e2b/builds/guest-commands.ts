@@ -39,12 +39,12 @@ export function addUser(name: string): string[] {
 }
 
 /**
- * The /etc/profile of Debian and Alpine exports a PATH of its own, which would replace the
+ * The /etc/profile of Debian and Alpine sets a fixed PATH, which would replace the
  * template's. As on E2B, a login shell also reads `.bashrc`.
  */
 const SET_UP_PROFILE = `
 if [ -f /etc/profile ] && command -v sed >/dev/null && ! grep -q given_path /etc/profile; then
-  profile=$(sed 's/^export PATH[^#]*$/&; PATH=$given_path/' /etc/profile)
+  profile=$(sed -E 's,^( *(export )?PATH=)"?/usr/local/s?bin:[^$;]*$,\\1$given_path,' /etc/profile)
   printf '%s\\n' 'given_path=$PATH' "$profile" >/etc/profile
   cat >>/etc/profile <<'END'
 unset given_path
