@@ -6,6 +6,8 @@ import { unwrap, type LifecycleEvent, type Runtime, type Sandbox } from "../inde
  * sandbox outlives its disposal, and no one would ever resume it once its rollout has ended.
  */
 export class ExpiredSandboxes implements Disposable {
+  /** Their TTL has ended. An earlier call may still report its end before the pause does. */
+  readonly #pausing = new Set<string | null>();
   readonly #ids = new Set<string | null>();
 
   constructor(private readonly runtime: Runtime) {
@@ -28,7 +30,9 @@ export class ExpiredSandboxes implements Disposable {
   }
 
   readonly #note = ({ type, sandboxId, error }: LifecycleEvent): void => {
-    if (type === "expire") this.#ids.add(sandboxId);
+    if (type === "expire") this.#pausing.add(sandboxId);
+    if (type === "kill") this.#pausing.delete(sandboxId);
+    if (type === "pause" && !error && this.#pausing.delete(sandboxId)) this.#ids.add(sandboxId);
     if (["resume", "rollback", "reboot"].includes(type) && !error) this.#ids.delete(sandboxId);
   };
 }

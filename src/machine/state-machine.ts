@@ -341,8 +341,9 @@ export class SandboxStateMachine implements ClaimedSandbox {
     const metadata = { ...this.#nextSnapshot(), network };
     const disks = await this.#transitions.crashedDisks();
     const { crashedSleeper } = this.#transitions;
-    if (crashedSleeper) return crashedSleeper.withMetadata(metadata);
-    const left = await Checkpoint.ofDisks(this.engine.home, metadata, disks, { clean: false });
+    const left =
+      crashedSleeper?.withMetadata(metadata) ??
+      (await Checkpoint.ofDisks(this.engine.home, metadata, disks, { clean: false }));
     left.setBaseline(this.#transitions.crashedBaseline);
     return left;
   }

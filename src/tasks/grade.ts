@@ -1,5 +1,6 @@
 import { ignore } from "../common/async.js";
 import { Cleanup, dispose } from "../common/cleanup.js";
+import { excuseGuest } from "../common/errors.js";
 import { unwrap, type NetworkPolicy, type Sandbox } from "../index.js";
 import * as artifacts from "./artifacts.js";
 import { ignoreGuestFault } from "./commands.js";
@@ -36,7 +37,7 @@ export async function runVerifier(source: Sandbox, request: GradeRequest): Promi
   if (artifactsTo) await artifacts.save(collected, artifactsTo);
   if (stack) {
     await dispose(fork);
-    sandbox = resources.use(await stack.start(admission));
+    sandbox = resources.use(await stack.start(admission).catch(excuseGuest));
     await artifacts.upload(sandbox, collected, signal);
     await unwrap(sandbox.setNetwork(verifier.network, { signal }));
   }

@@ -57,7 +57,7 @@ export async function startCleanCopy(
   const refusal = (why: string, code: ErrorCode = "invalid_state"): AgentEnvError =>
     new AgentEnvError(code, `Cannot grade ${source.id} cleanly: ${why}`);
   if (!baseline || !stack) {
-    throw refusal("it does not come from task.start(), so the state at its start is not known");
+    throw refusal("it does not come from task.start(), or the state at its start was lost");
   }
   if (metadata.diskOnly) throw refusal("it is paused without its memory. Resume it first");
   const why = whyIncompatible(baseline.metadata.vmm, engine.driver.identity);

@@ -48,6 +48,8 @@ async function tryFlush(
   } catch (thrown) {
     const { fault, message } = toAgentEnvError(thrown);
     if (fault === "guest" || hasCode(thrown, "incompatible", "corrupt")) return message;
+    // Of a sleeper that crashed as it woke, this memory may be what ends each VMM.
+    if (checkpoint.metadata.crash && hasCode(thrown, "vmm_lost")) return message;
     throw thrown;
   }
 }

@@ -93,7 +93,7 @@ export class LayerStore {
   /** For `.catch`, on a part of a checkpoint that a restore can do without. */
   warnIfLost(what: string): (cause: unknown) => undefined {
     return (cause) => {
-      if (!hasCode(cause, "corrupt")) throw cause;
+      if (!hasCode(cause, "corrupt") || cause.retryable) throw cause;
       const message = `Going on without the ${what}: ${cause.message}`;
       this.#home.host.warn(new AgentEnvError("corrupt", message, { cause }));
     };
