@@ -113,8 +113,15 @@ export class Player {
         3,
         async ({ sandbox, model }, signal) => {
           const name = randomUUID();
+          const saveLater = async (): Promise<Snapshot> => {
+            await using unnamed = await unwrap(sandbox.snapshot({ signal }));
+            // A collector then knows the record from before its disks are flushed.
+            await unwrap(this.runtime.gc());
+            await unwrap(unnamed.save(name, { signal }));
+            return unnamed;
+          };
           const snapshot = await this.ledger.during(name, model, () =>
-            unwrap(sandbox.snapshot({ name, signal })),
+            this.random(2) ? saveLater() : unwrap(sandbox.snapshot({ name, signal })),
           );
           if (this.random(2)) await unwrap(snapshot.push({ signal }));
         },
